@@ -1,0 +1,128 @@
+"""The `docker` sandbox: each supervisor lives in a long-lived container.
+
+Under the default runtime it shares the engine's kernel. See docs/judge.md.
+"""
+
+import hashlib
+import os
+import socket
+import time
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from deepcoder import progress
+from deepcoder.config import JudgeConfig
+from deepcoder.errors import SandboxError, first_line
+from deepcoder.judge.sandbox import BOOT, Worker, exchange, limits
+
+FOLDER = Path(__file__).parent
+LABEL = "deepcoder.sandbox"
+# Above anything that a program's own limits allow, so that the engine's out-of-memory kill is never its doing.
+MEMORY_MARGIN_MIB = 3072
+
+
+class DockerSandbox:
+    name = "docker"
+
+    def __init__(self, config: JudgeConfig) -> None:
+        self.config = config
+
+    @cached_property
+    def client(self) -> Any:
+        import docker
+
+        client = docker.from_env()
+        # The engine removes a container when its input closes, but not one that a crash left unstarted.
+        for stale in client.api.containers(all=True, filters={"label": LABEL, "status": "created"}):
+            if stale["Created"] < time.time() - 60:
+                client.api.remove_container(stale["Id"], force=True)
+        return client
+
+    @cached_property
+    def image(self) -> str:
+        base = self.config.base_image or os.environ.get("DEEPCODER_BASE_IMAGE", "python:3.11-slim")
+        files = [FOLDER / "Dockerfile", *sorted(FOLDER.glob("runtime/*.py"))]
+        content = hashlib.sha256(base.encode() + b"".join(file.read_bytes() for file in files))
+        tag = f"deepcoder-sandbox:{content.hexdigest()[:12]}"
+        if not self.client.api.images(tag):
+            progress.say(f"building the sandbox image {tag}")
+            self.client.images.build(path=str(FOLDER), tag=tag, buildargs={"BASE": base}, rm=True, forcerm=True)
+        return tag
+
+    def start(self) -> Worker:
+        from docker.errors import DockerException
+
+        try:
+            return DockerWorker(self.client, self.image, self.config)
+        except (DockerException, OSError) as error:
+            raise SandboxError(first_line(error)) from error
+
+
+class DockerWorker:
+    def __init__(self, client: Any, image: str, config: JudgeConfig) -> None:
+        memory = f"{config.memory_mib + 3 * config.output_mib + MEMORY_MARGIN_MIB}m"
+        self.container = client.containers.create(
+            image,
+            ["python3", "-S", "-P", "-c", BOOT.format("/judge")],
+            stdin_open=True,  # without `detach`, the input closes when we do, and the supervisor then exits
+            auto_remove=True,
+            labels=[LABEL],
+            network_mode="none",
+            ipc_mode="none",
+            read_only=True,
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges"],
+            tmpfs={"/scratch": "size=256m,nr_inodes=4000,uid=65534,gid=65534,mode=700"},
+            mem_limit=memory,
+            memswap_limit=memory,
+            pids_limit=1024,
+            runtime=config.runtime,
+            log_config={"type": "none"},
+        )
+        self.output, self.errors = bytearray(), b""
+        self.attached: Any = None
+        try:
+            self.attached = self.container.attach_socket(params={"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
+            self.socket: socket.socket = getattr(self.attached, "_sock", self.attached)
+            self.container.start()
+            self.protections = self.run({**limits(config), "native": False, "scratch": "/scratch"}, 120)
+        except BaseException:
+            self.close()
+            raise
+
+    def _exactly(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (chunk := self.socket.recv(size - len(data))):
+                raise EOFError
+            data += chunk
+        return data
+
+    def _read(self, size: int) -> bytes:
+        """Standard output, out of the frames in which the engine mixes it with standard error."""
+        while len(self.output) < size:
+            header = self._exactly(8)
+            payload = self._exactly(int.from_bytes(header[4:], "big"))
+            if header[0] == 1:
+                self.output += payload
+            else:
+                self.errors = (self.errors + payload)[-1000:]
+        data = bytes(self.output[:size])
+        del self.output[:size]
+        return data
+
+    def run(self, order: dict[str, Any], seconds: float) -> dict[str, Any]:
+        try:
+            return exchange(self.socket, self._read, order, seconds)
+        except (OSError, EOFError) as error:
+            said = self.errors.decode(errors="replace").strip().rpartition("\n")[2]
+            raise SandboxError(said or f"the container stopped answering ({error!r})") from error
+
+    def close(self) -> None:
+        with suppress(OSError):  # the SDK's errors are OSErrors too; the container may be gone already
+            self.container.remove(force=True)
+        if self.attached is not None:
+            self.attached._response.close()
+            self.socket.close()

@@ -1,0 +1,75 @@
+"""The `native` sandbox: supervisors are local processes, and the kernel confines their children.
+
+It shares the host's kernel, and programs can tell which files exist. See docs/judge.md.
+"""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from deepcoder.config import JudgeConfig
+from deepcoder.errors import SandboxError
+from deepcoder.judge.sandbox import BOOT, Worker, exchange, limits
+
+
+class NativeSandbox:
+    name = "native"
+
+    def __init__(self, config: JudgeConfig, namespaces: bool = True) -> None:
+        self.config, self.namespaces = config, namespaces
+
+    def start(self) -> Worker:
+        if sys.platform != "linux":
+            raise SandboxError("it needs Linux")
+        return NativeWorker({**limits(self.config), "native": True, "namespaces": self.namespaces})
+
+
+class NativeWorker:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        from deepcoder.judge.runtime.supervisor import package_folders
+
+        self.scratch = tempfile.mkdtemp(prefix="deepcoder-scratch-")
+        self.socket, theirs = socket.socketpair()
+        self.errors = tempfile.TemporaryFile()  # noqa: SIM115
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-S", "-P", "-c", BOOT.format(str(Path(__file__).parent))],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=self.errors,
+                cwd="/",
+                env={name: os.environ[name] for name in ("LD_LIBRARY_PATH", "OPENBLAS_CORETYPE") if name in os.environ},
+                start_new_session=True,
+            )
+        self.replies = self.socket.makefile("rb")
+        try:
+            self.protections = self.run({**settings, "scratch": self.scratch, "packages": package_folders()}, 120)
+        except SandboxError:
+            self.close()
+            raise
+
+    def run(self, order: dict[str, Any], seconds: float) -> dict[str, Any]:
+        try:
+            return exchange(self.socket, self.replies.read, order, seconds)
+        except (OSError, EOFError) as error:
+            self.errors.seek(0)
+            said = self.errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise SandboxError(said or f"the worker stopped answering ({error!r})") from error
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        try:
+            self.process.wait(2)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        for held in (self.replies, self.socket, self.errors):
+            held.close()
+        shutil.rmtree(self.scratch, ignore_errors=True)

@@ -1,0 +1,150 @@
+"""The judge: a pool of sandbox workers, with retries and a memory of recent verdicts."""
+
+import os
+import sys
+import threading
+import weakref
+from collections import OrderedDict
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, Self
+
+from deepcoder.config import JudgeConfig
+from deepcoder.errors import DeepcoderError, SandboxError
+from deepcoder.judge.container import DockerSandbox
+from deepcoder.judge.extract import extract_program
+from deepcoder.judge.native import NativeSandbox
+from deepcoder.judge.sandbox import Sandbox, Worker
+from deepcoder.records import Case, Suite, Verdict, digest
+
+VERSION = 1  # raise it when a change can alter a verdict
+ATTEMPTS = 3
+REMEMBERED = 2048
+_SUITE_FIELDS = ("kind", "names", "setup", "preamble", "checker", "decimals", "ignore_case", "integer_keys")
+
+
+def judge_version(config: JudgeConfig) -> str:
+    """Everything that decides a verdict, as the store records it."""
+    return f"{VERSION}/{config.cpu_seconds:g}s/{config.memory_mib}MiB/{config.output_mib}MiB/{config.reward}"
+
+
+def _first_sandbox(sandboxes: list[Sandbox]) -> tuple[Sandbox, Worker]:
+    reasons = []
+    for sandbox in sandboxes:
+        try:
+            return sandbox, sandbox.start()
+        except SandboxError as error:
+            reasons.append(f"{sandbox.name}: {error}")
+    names = {sandbox.name for sandbox in sandboxes}
+    remedies = {"native": "use Linux 5.13 or later with Landlock on", "docker": "install and start Docker"}
+    remedy = ", or ".join(text for name, text in remedies.items() if name in names)
+    raise DeepcoderError(f"no sandbox to run model code in ({'; '.join(reasons)}); {remedy}")
+
+
+def _close_all(workers: set[Worker]) -> None:
+    while workers:
+        workers.pop().close()
+
+
+class Judge:
+    """Judges replies in a sandbox. Safe to share between threads. Close it, or use it in a `with` block."""
+
+    def __init__(self, config: JudgeConfig | None = None, *, _sandbox: Sandbox | None = None) -> None:
+        self.config = config = config or JudgeConfig()
+        known: list[Sandbox] = [NativeSandbox(config), DockerSandbox(config)]
+        allowed = [_sandbox] if _sandbox else [each for each in known if config.sandbox in ("auto", each.name)]
+        self._sandbox, first = _first_sandbox(allowed)
+        self._protections = first.protections
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        self.workers = config.workers or min(cores, 32)
+        self._alive, self._idle = {first}, [first]
+        self._threads = ThreadPoolExecutor(self.workers, "judge")
+        self._recent: OrderedDict[str, Future[Verdict]] = OrderedDict()
+        self._lock = threading.Lock()
+        self._closed = False
+        self._finalizer = weakref.finalize(self, _close_all, self._alive)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closed = True
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._finalizer()
+        self._threads.shutdown()
+        _close_all(self._alive)
+
+    def grade(self, suite: Suite, reply: str, reasoning_opened: bool = False) -> Verdict:
+        """The verdict on a model's reply."""
+        return self.submit(suite, reply, reasoning_opened).result()
+
+    def submit(self, suite: Suite, reply: str, reasoning_opened: bool = False) -> Future[Verdict]:
+        """Like `grade`, without waiting. Set `reasoning_opened` if the prompt ended inside `<think>`."""
+        code = extract_program(reply, reasoning_opened)
+        if code is not None:
+            return self.submit_program(suite, code)
+        done: Future[Verdict] = Future()
+        done.set_result(Verdict("no_code", 0.0, "no finished Python block after the reasoning"))
+        return done
+
+    def submit_program(self, suite: Suite, code: str) -> Future[Verdict]:
+        """Judge bare source code. Identical programs for one suite are judged once."""
+        if not suite.cases:
+            raise DeepcoderError("a problem without tests cannot be judged")
+        key = digest(suite.key, code)
+        with self._lock:
+            known = self._recent.get(key)
+            if known is None or (known.done() and (known.cancelled() or known.result().reward is None)):
+                known = self._recent[key] = self._threads.submit(self._judge, suite, code)
+            self._recent.move_to_end(key)
+            if len(self._recent) > REMEMBERED:
+                self._recent.popitem(last=False)
+        return known
+
+    def execute(self, code: str) -> Future[Verdict]:
+        """Run a script with no input. The verdict's `output` is what it printed, or its traceback."""
+        return self._threads.submit(self._judge, Suite("stdin", (Case(""),)), code, compare=False)
+
+    def _judge(self, suite: Suite, code: str, compare: bool = True) -> Verdict:
+        order: dict[str, Any] = {name: getattr(suite, name) for name in _SUITE_FIELDS}
+        order["cases"] = [(case.input, case.output if compare else None) for case in suite.cases]
+        order |= {"code": code, "all_tests": self.config.reward == "fraction"}
+        # Only a worker that hangs meets this; a program meets its own limits long before.
+        patience = 120 + 20 * self.config.cpu_seconds * len(suite.cases)
+        failure = Verdict("sandbox_error", None, "the judge was closed")
+        for attempt in range(ATTEMPTS):
+            if self._closed:
+                break
+            try:
+                outcome = self._run(order, patience, fresh=attempt > 0)
+            except SandboxError as error:
+                failure = replace(failure, message=str(error)[:200])
+                continue
+            share = outcome["tests_passed"] / len(suite.cases)
+            for text in ("message", "output"):
+                outcome[text] = outcome[text].encode(errors="replace").decode()
+            return Verdict(reward=share if order["all_tests"] else float(share == 1), **outcome)
+        return failure
+
+    def _run(self, order: dict[str, Any], seconds: float, fresh: bool) -> dict[str, Any]:
+        with self._lock:
+            worker = self._idle.pop() if self._idle else None
+        if worker and fresh:  # whatever killed one worker may have killed the idle ones too
+            self._discard(worker)
+        if fresh or not worker:
+            self._alive.add(worker := self._sandbox.start())
+        try:
+            outcome = worker.run(order, seconds)
+        except SandboxError:
+            self._discard(worker)
+            raise
+        self._idle.append(worker)
+        return outcome
+
+    def _discard(self, worker: Worker) -> None:
+        if not self._closed:
+            self._alive.discard(worker)
+            worker.close()

@@ -1,0 +1,77 @@
+"""Whether an answer equals the expected one."""
+
+import json
+import math
+import re
+from collections import deque
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+TOLERANCE = 1e-6
+_INTEGER = re.compile(rb"[-+]?\d++")
+_NUMBER = re.compile(rb"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?")
+
+
+def _close(actual: Any, expected: Any) -> bool:
+    try:
+        actual, expected = float(actual), float(expected)
+    except (OverflowError, ValueError):
+        return False
+    # The last factor keeps a difference of exactly 1e-6 inside, whichever way binary rounding fell.
+    return math.isfinite(expected) and abs(actual - expected) <= TOLERANCE * max(1.0, abs(expected)) * (1 + 1e-9)
+
+
+def output_difference(actual: bytes, expected: bytes, decimals: bool, ignore_case: bool) -> str | None:
+    """None when the outputs match token by token, or else the first difference."""
+    if actual == expected:
+        return None
+    if ignore_case:
+        actual, expected = actual.lower(), expected.lower()
+    wanted = expected.split()
+    got = actual.split(None, len(wanted))
+    if got == wanted:
+        return None
+    for index, (ours, theirs) in enumerate(zip(got, wanted, strict=False)):
+        if ours != theirs and not (decimals and _same_number(ours, theirs)):
+            return f"token {index + 1}: expected {_quote(theirs)}, got {_quote(ours)}"
+    if len(got) < len(wanted):
+        return f"expected {len(wanted)} tokens, got {len(got)}"
+    return f"extra output: {_quote(got[-1])}" if len(got) > len(wanted) else None
+
+
+def _same_number(actual: bytes, expected: bytes) -> bool:
+    if _INTEGER.fullmatch(actual) and _INTEGER.fullmatch(expected):
+        return False
+    return bool(_NUMBER.fullmatch(actual) and _NUMBER.fullmatch(expected)) and _close(actual, expected)
+
+
+def _quote(token: bytes) -> str:
+    return repr(token[:40].decode(errors="replace"))
+
+
+def same_value(actual: Any, expected: Any, decimals: bool) -> bool:
+    """Compare a result with a JSON value, in which tuples have become lists and keys strings."""
+    if isinstance(expected, list):
+        return (
+            isinstance(actual, list | tuple | deque | range)
+            and len(actual) == len(expected)
+            and all(same_value(ours, theirs, decimals) for ours, theirs in zip(actual, expected, strict=True))
+        )
+    if isinstance(expected, dict):
+        if not isinstance(actual, dict) or len(actual) != len(expected):
+            return False
+        keyed = {_json_key(key): value for key, value in actual.items()}
+        return keyed.keys() == expected.keys() and all(same_value(keyed[k], expected[k], decimals) for k in keyed)
+    if actual == expected:
+        return True
+    if not (isinstance(actual, int | float | Decimal | Fraction) and isinstance(expected, int | float)):
+        return False
+    if isinstance(expected, float) and math.isnan(expected):
+        return isinstance(actual, float) and math.isnan(actual)
+    integers = isinstance(actual, int) and isinstance(expected, int)
+    return decimals and not integers and _close(actual, expected)
+
+
+def _json_key(key: Any) -> Any:
+    return json.dumps(key) if key is None or isinstance(key, int | float) else key

@@ -1,0 +1,135 @@
+"""The kernel's part of the sandbox: namespaces, Landlock, capabilities, resource limits and seccomp.
+
+It does not hide which files exist, and it does not survive a kernel exploit.
+"""
+
+import ctypes
+import os
+import resource
+import signal
+import struct
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from . import syscalls
+
+MIB = 1 << 20
+STACK_BYTES = 512 * MIB
+SCRATCH_BYTES = 64 * MIB
+SCRATCH_ENTRIES = 1000
+# Address space beyond the memory limit, for stacks that are reserved and hardly touched.
+ADDRESS_SLACK = 1536 * MIB
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_syscall, _prctl = _libc.syscall, _libc.prctl
+_LANDLOCK_CREATE, _LANDLOCK_ADD, _LANDLOCK_RESTRICT = 444, 445, 446
+_WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE = 1 << 1, 1 << 2, 1 << 3, 1 << 14
+_MAKE_AND_REMOVE = 1 << 4 | 1 << 5 | 1 << 7 | 1 << 8 | 1 << 13  # folders and regular files
+_NEWNS, _NEWIPC, _NEWUSER, _NEWNET = 0x20000, 0x8000000, 0x10000000, 0x40000000
+_DAC_READ_SEARCH = 1 << 2
+_SYSTEM = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", "/usr/share/zoneinfo", "/dev/urandom")
+
+
+def _call(function: Any, *arguments: int | bytes | None) -> int:
+    result: int = function(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def die_with_parent() -> None:
+    _call(_prctl, 1, signal.SIGKILL, 0, 0, 0)
+
+
+def set_inspectable(allowed: bool) -> None:
+    """Whether other processes of this user may read this one through /proc."""
+    _call(_prctl, 4, int(allowed), 0, 0, 0)
+
+
+def landlock_version() -> int:
+    try:
+        return _call(_syscall, _LANDLOCK_CREATE, None, 0, 1)
+    except OSError:
+        return 0
+
+
+def enter_namespaces(scratch: str) -> bool:
+    """Leave the network and make `scratch` a small private file system, where the machine allows both."""
+    probe = os.fork()  # a half-entered user namespace cannot be left, so try it in a child first
+    if probe == 0:
+        try:
+            _unshare(scratch)
+        except OSError:
+            os._exit(1)
+        os._exit(0)
+    if os.waitpid(probe, 0)[1]:
+        return False
+    _unshare(scratch)
+    return True
+
+
+def _unshare(scratch: str) -> None:
+    user, group = os.geteuid(), os.getegid()
+    _call(_libc.unshare, _NEWNS | _NEWIPC | _NEWNET | (_NEWUSER if user else 0))
+    if user:
+        for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
+            with open(f"/proc/self/{name}", "w") as file:
+                file.write(text)
+    _call(_libc.mount, None, b"/", None, 1 << 14 | 1 << 18, None)  # recursively private
+    options = f"size={4 * SCRATCH_BYTES},nr_inodes={4 * SCRATCH_ENTRIES},mode=700"
+    _call(_libc.mount, b"tmpfs", os.fsencode(scratch), b"tmpfs", 2 | 4, options.encode())
+
+
+def leave_scratch(scratch: str, mounted: bool) -> None:
+    if mounted:
+        _call(_libc.umount2, os.fsencode(scratch), 2)
+    os.rmdir(scratch)
+
+
+def file_rules(packages: Iterable[str], scratch: str) -> int | None:
+    """A Landlock ruleset: read the interpreter's own files, write in `scratch`. None without Landlock."""
+    version = landlock_version()
+    if not version:
+        return None
+    handled = (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(version, 16)) - 1
+    ruleset = _call(_syscall, _LANDLOCK_CREATE, struct.pack("Q", handled), 8, 0)
+    libraries = [path for package in packages for path in (package, package + ".libs")]
+    readable = (*_SYSTEM, *sys.path, os.path.join(sys.base_prefix, "lib"), *libraries)
+    rules = {path: _READ_FILE | _READ_DIR * os.path.isdir(path) for path in readable if os.path.exists(path)}
+    rules["/dev/null"] = _READ_FILE | _WRITE_FILE | _TRUNCATE
+    rules[scratch] = _READ_FILE | _READ_DIR | _WRITE_FILE | _TRUNCATE | _MAKE_AND_REMOVE
+    for path, access in rules.items():
+        descriptor = os.open(path, os.O_PATH)
+        _call(_syscall, _LANDLOCK_ADD, ruleset, 1, struct.pack("=Qi", access & handled, descriptor), 0)
+        os.close(descriptor)
+    return ruleset
+
+
+def drop_privileges() -> None:
+    """Give up every capability but root's right to read, which an interpreter in another user's home needs."""
+    header = struct.pack("Ii", 0x20080522, 0)
+    capset = syscalls.NUMBERS["capset"]
+    try:
+        _call(_syscall, capset, header, struct.pack("6I", _DAC_READ_SEARCH, _DAC_READ_SEARCH, 0, 0, 0, 0))
+    except PermissionError:
+        _call(_syscall, capset, header, bytes(24))
+    _call(_prctl, 38, 1, 0, 0, 0)  # no new privileges
+
+
+def confine(ruleset: int | None, memory: int, output: int) -> None:
+    """Confine this process for good. Raises unless every layer took hold."""
+    for kind, limit in (
+        (resource.RLIMIT_AS, memory + ADDRESS_SLACK),
+        (resource.RLIMIT_FSIZE, output + 1),
+        (resource.RLIMIT_NOFILE, 128),
+        (resource.RLIMIT_CORE, 0),
+    ):
+        hard = resource.getrlimit(kind)[1]
+        resource.setrlimit(kind, (limit if hard == resource.RLIM_INFINITY else min(limit, hard),) * 2)
+    if ruleset is not None:
+        _call(_syscall, _LANDLOCK_RESTRICT, ruleset, 0)
+        os.close(ruleset)
+    program = ctypes.create_string_buffer(syscalls.filter_for(os.getpid()))
+    header = struct.pack("HP", len(program) // 8, ctypes.addressof(program))
+    _call(_syscall, syscalls.NUMBERS["seccomp"], 1, 0, header)

@@ -1,0 +1,202 @@
+"""Judges one program against one problem's tests."""
+
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from . import compare, scratch, wire
+from .child import Child, Exited, Failed, Zygote
+
+_REPORTED = ("syntax_error", "runtime_error", "memory_limit", "wrong_answer")
+_CHECKER_FILES = ("input.txt", "correct_output.txt", "solution_output.txt")
+_CHECKER_SECONDS = 15.0
+OUTPUT_CHARACTERS = 4000
+_SLACK = 1 << 16  # a result is bounded by the expected one, so that no program can make comparing slow
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+def _expect(message: list[Any], word: str, length: int) -> list[Any]:
+    if message[0] == word and len(message) == length:
+        return message
+    if message[0] in _REPORTED and len(message) == 2 and isinstance(message[1], str):
+        raise Failed(message[0], message[1].strip().rpartition("\n")[2], message[1])
+    raise Failed("runtime_error", "the program wrote to the judge's channel")
+
+
+class Job:
+    def __init__(self, order: dict[str, Any], settings: dict[str, Any], zygote_for: Callable[[str], Zygote]) -> None:
+        self.order, self.settings, self.zygote_for = order, settings, zygote_for
+        self.program: Child | None = None
+        self.tester: Child | None = None
+        self.reuse = order["kind"] != "assert" and not order["checker"] and len(order["cases"]) > 1
+        self.shared = False  # the current process is one that serves several tests
+        self.served = 0
+        self.cpu = 0.0
+        self.printed = b""
+
+    def run(self) -> dict[str, Any]:
+        failure, failed_test, passed = None, None, 0
+        try:
+            for index, (given, expected) in enumerate(self.order["cases"]):
+                try:
+                    self._confirmed(given, expected)
+                    passed += 1
+                except Failed as failed:
+                    if failure is None:
+                        failure, failed_test = failed, index
+                    if not self.order["all_tests"] or failed.status == "syntax_error":
+                        break
+        finally:
+            self._stop()
+        return {
+            "status": failure.status if failure else "passed",
+            "message": failure.message[:200] if failure else "",
+            "output": (failure.output if failure else self._printed())[:OUTPUT_CHARACTERS],
+            "failed_test": None if failure and failure.status == "syntax_error" else failed_test,
+            "tests_passed": passed,
+            "cpu_seconds": round(self.cpu, 4),
+        }
+
+    def _printed(self) -> str:
+        return self.printed[:OUTPUT_CHARACTERS].decode(errors="replace")
+
+    def _confirmed(self, given: str, expected: str | None) -> None:
+        """Run a test. A failure in a shared process counts only if a fresh process fails too."""
+        if self.order["kind"] == "assert":
+            return self._assertion(given)
+        try:
+            return self._test(given, expected)
+        except Failed as failed:
+            self._stop()
+            if not self.shared or (self.served == 1 and failed.status not in ("wrong_answer", "runtime_error")):
+                raise
+        self.reuse = False
+        try:
+            self._test(given, expected)
+        except Failed:
+            self.reuse = True  # sharing was not to blame
+            self._stop()
+            raise
+
+    def _start(self) -> Child:
+        self.program = Child(self.zygote_for(self.order["code"] + self.order["preamble"]), self.settings)
+        self.shared, self.served = False, 0
+        known = {key: self.order[key] for key in ("code", "kind", "names", "preamble", "integer_keys")}
+        self.program.send({**known, "reuse": self.reuse})
+        self.shared = bool(_expect(self.program.receive(), "ready", 2)[1])
+        return self.program
+
+    def _stop(self) -> None:
+        if self.tester:
+            self.tester.close()
+        if self.program:
+            self.cpu += self.program.close()
+            scratch.wipe(self.settings["scratch"])
+        self.program = self.tester = None
+
+    def _test(self, given: str, expected: str | None) -> None:
+        script = self.order["kind"] == "stdin"
+        program = self.program or self._start()
+        self.served += 1
+        program.begin(_bytes(given) if script else b"")
+        program.send(None if script else given)
+        try:
+            _, result, clean = _expect(program.receive(_SLACK + 20 * len(expected or "")), "done", 3)
+            program.check_limits()
+        except Exited:
+            if not script:
+                raise
+            result, clean = None, False
+        self.printed = program.read(1) if script else b""
+        if not clean or program.written > self.settings["output"] // 2 or os.listdir(self.settings["scratch"]):
+            self._stop()
+        if expected is None:
+            return
+        if not script:
+            return self._compare_result(result, expected)
+        if self.order["checker"]:
+            difference = self._check(given, expected)
+        else:
+            options = self.order["decimals"], self.order["ignore_case"]
+            difference = compare.output_difference(self.printed, _bytes(expected), *options)
+        if difference:
+            raise Failed("wrong_answer", difference, self._printed())
+
+    def _compare_result(self, result: Any, expected: str) -> None:
+        wanted = json.loads(expected)
+        shown = "a value that is not plain data"
+        # Nothing about `result` can be trusted, its shape included.
+        with suppress(ValueError, TypeError, KeyError, ArithmeticError, RecursionError):
+            value = wire.unpack(result, _Opaque)
+            if compare.same_value(value, wanted, self.order["decimals"]):
+                return
+            shown = repr(value)[:OUTPUT_CHARACTERS]
+        raise Failed("wrong_answer", f"expected {expected[:80]}, got {shown[:80]}", shown)
+
+    def _check(self, given: str, expected: str) -> str | None:
+        """Ask the problem's checker. The program has ended by now, so it cannot read the checker's files."""
+        self._stop()
+        folder = self.settings["scratch"]
+        limits = {**self.settings, "cpu": max(self.settings["cpu"], _CHECKER_SECONDS), "watch_scratch": False}
+        checker = Child(self.zygote_for(self.order["checker"]), limits)
+        try:
+            for name, content in zip(_CHECKER_FILES, (_bytes(given), _bytes(expected), self.printed), strict=True):
+                with open(os.path.join(folder, name), "wb") as file:
+                    file.write(content)
+            checker.send({"code": self.order["checker"], "kind": "stdin", "reuse": False, "arguments": _CHECKER_FILES})
+            _expect(checker.receive(), "ready", 2)
+            checker.send(None)
+            _expect(checker.receive(), "done", 3)
+        except Exited:
+            if checker.read(1).split()[-1:] in ([b"1"], [b"100"], [b"1.0"], [b"100.0"]):
+                return None
+        except Failed as failed:  # checkers commonly raise on output that they cannot parse
+            return f"the checker stopped: {failed.message}"
+        finally:
+            checker.close()
+            scratch.wipe(folder)
+        return "the checker rejected the output"
+
+    def _assertion(self, source: str) -> None:
+        try:
+            if not (self.program and self.tester):
+                self._start_assertions()
+            assert self.program and self.tester
+            self.program.begin()
+            self.tester.begin()
+            self.tester.send(source)
+            while (message := self.tester.receive())[0] == "ask":
+                self.program.send(message[1])
+                answer = self.program.receive()
+                self.program.check_limits()
+                self.tester.send(answer if answer[0] == "raised" else _expect(answer, "value", 2))
+        except Failed:
+            self._stop()
+            raise
+        if message[0] == "wrong_answer":
+            last = next((line for line in source.splitlines() if "assert" in line), source).strip()
+            raise Failed("wrong_answer", f"failed: {last}", str(message[1]))
+        _expect(message, "done", 1)
+
+    def _start_assertions(self) -> None:
+        program = self._start()
+        program.begin()
+        program.send(None)
+        _expect(program.receive(), "done", 3)
+        known = {key: self.order[key] for key in ("names", "preamble", "setup")}
+        self.tester = Child(self.zygote_for(known["preamble"] + known["setup"]), self.settings, holds_answers=True)
+        self.tester.send(known)
+        _expect(self.tester.receive(), "ready", 2)
+
+
+class _Opaque:
+    def __init__(self, type_name: Any) -> None:
+        self.type_name = type_name
+
+    def __repr__(self) -> str:
+        return f"<{self.type_name} object>"

@@ -1,0 +1,254 @@
+"""Runs the program under judgement, inside a confined child."""
+
+import ast
+import atexit
+import builtins
+import decimal
+import gc
+import importlib
+import io
+import json
+import linecache
+import os
+import random
+import site
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from types import CodeType, ModuleType
+from typing import Any
+
+from . import reuse, wire
+
+STREAMS = (100, 101, 102)  # spare copies of the standard streams, as a program may close its own
+CONTROL = 103
+THREAD_STACK = 64 << 20
+FILENAME = "main.py"
+
+PREDEFINED: dict[str, Any] = {}
+_STARRED = "string re datetime collections heapq bisect copy math random statistics itertools functools operator io json"
+_NODES = """
+class ListNode:
+    def __init__(self, val=0, next=None):
+        self.val, self.next = val, next
+class TreeNode:
+    def __init__(self, val=0, left=None, right=None):
+        self.val, self.left, self.right = val, left, right
+"""
+_SORTED = {"SortedList", "SortedDict", "SortedSet"}
+# A program may replace these in their modules.
+_exit, _write, _dumps = os._exit, os.write, json.dumps
+
+
+def prepare_interpreter() -> None:
+    """Set-up that the zygote does once for all its children."""
+    site.setquit()
+    sys.set_int_max_str_digits(0)
+    sys.dont_write_bytecode = True
+    sys.argv[:] = [FILENAME]
+    for name in (*_STARRED.split(), "typing"):
+        exec(f"from {name} import *", PREDEFINED)
+    for name in (*_STARRED.split(), "typing", "sys"):
+        PREDEFINED[name] = importlib.import_module(name)
+    exec(_NODES, PREDEFINED)
+    PREDEFINED["Counter"], PREDEFINED["OrderedDict"] = (
+        PREDEFINED["collections"].Counter,
+        PREDEFINED["collections"].OrderedDict,
+    )
+    for name in vars(builtins).keys() & PREDEFINED.keys():
+        del PREDEFINED[name]
+    atexit._clear()
+
+
+def attach_streams() -> None:
+    for target, spare in enumerate(STREAMS):
+        os.dup2(spare, target)
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        raw = open(number, "wb" if number else "rb", 8192, closefd=False)  # noqa: SIM115
+        errors = "backslashreplace" if number == 2 else "surrogateescape"
+        stream = io.TextIOWrapper(raw, "utf-8", errors, "\n", line_buffering=number == 2)
+        stream.mode = "w" if number else "r"  # type: ignore[misc]
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
+
+
+def _tell(*message: Any) -> None:
+    body = _dumps(message).encode()
+    rest = memoryview(len(body).to_bytes(wire.HEADER, "big") + body)
+    while rest:
+        rest = rest[_write(CONTROL, rest) :]
+
+
+def describe(error: BaseException) -> str:
+    """The traceback as `python main.py` would print it: the program's own frames, and only the last few."""
+    frames = traceback.StackSummary.extract(traceback.walk_tb(error.__traceback__), limit=-8)
+    own = traceback.format_list([frame for frame in frames if frame.filename == FILENAME])
+    heading = ["Traceback (most recent call last):\n"] if own else []
+    return "".join([*heading, *own, *traceback.format_exception_only(error)])[-4000:]
+
+
+class Program:
+    def __init__(self, order: dict[str, Any]) -> None:
+        source = order["code"]
+        linecache.cache[FILENAME] = (len(source), None, source.splitlines(keepends=True), FILENAME)
+        limit = sys.getrecursionlimit()
+        try:
+            self.tree = ast.parse(source, FILENAME)
+            self.code: CodeType = compile(source, FILENAME, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            _tell("syntax_error", "".join(traceback.format_exception_only(error))[-4000:])
+            _exit(0)
+        self.recursion_limit = limit
+        self.preamble = compile(order.get("preamble", ""), "prompt.py", "exec", dont_inherit=True)
+        self.names = reuse.names_in(self.code)
+        self.script = order["kind"] == "stdin"
+        if not self.script and self.names & _SORTED:
+            exec(f"from sortedcontainers import {', '.join(_SORTED)}", PREDEFINED)
+        # The same program always draws the same numbers, so its verdict can be reproduced.
+        self.draws = not self.names.isdisjoint(("random", *random.__all__))
+        if "numpy.random" in sys.modules:
+            sys.modules["numpy.random"].seed(0)
+
+    def load(self) -> dict[str, Any]:
+        """Run the program's top level in a new module."""
+        if self.draws:
+            random.seed(0)
+        module = ModuleType("__main__" if self.script else "solution")
+        sys.modules[module.__name__] = module
+        self.globals = vars(module)
+        self.globals.update({} if self.script else PREDEFINED, __file__=FILENAME, __builtins__=builtins)
+        exec(self.preamble, self.globals)
+        exec(self.code, self.globals)
+        return self.globals
+
+    def find(self, name: str) -> Any:
+        """What the program calls `name`: a method of its `Solution`, or one of its globals."""
+        solution = self.globals.get("Solution")
+        if name != "Solution" and isinstance(solution, type) and hasattr(solution, name):
+            return getattr(solution(), name)
+        if name not in self.globals or (name in PREDEFINED and self.globals[name] is PREDEFINED[name]):
+            raise NameError(f"the program does not define {name}")
+        return self.globals[name]
+
+    def finish(self) -> None:
+        """What the interpreter does at exit: wait for threads, run exit hooks, flush, and drop the globals."""
+        while waiting := [t for t in threading.enumerate() if not t.daemon and t is not threading.current_thread()]:
+            waiting[0].join()
+        atexit._run_exitfuncs()
+        if not getattr(sys.stdout, "closed", False):
+            sys.stdout.flush()
+        original = sys.__stdout__
+        if original and not original.closed:
+            original.flush()
+        sys.stdin, sys.stdout, sys.stderr = sys.__stdin__, original, sys.__stderr__
+        self.globals.clear()
+        gc.collect()
+        for stream in (sys.__stdin__, original, sys.__stderr__):
+            if stream:
+                stream.close()
+
+
+def _report(error: BaseException) -> None:
+    _tell("memory_limit" if isinstance(error, MemoryError) else "runtime_error", describe(error))
+    _exit(1)
+
+
+def _with_integer_keys(mapping: dict[str, Any]) -> dict[Any, Any]:
+    with suppress(ValueError):
+        if all(str(int(key)) == key for key in mapping):
+            return {int(key): value for key, value in mapping.items()}
+    return mapping
+
+
+def run(order: dict[str, Any]) -> None:
+    program = Program(order)
+    if order["kind"] == "assert":
+        return _serve(program)
+    predefined = {} if program.script else PREDEFINED
+    watch = reuse.Watch(program.tree, program.names, predefined) if order["reuse"] else None
+    del program.tree
+    reusable = bool(watch and watch.reusable)
+    _tell("ready", reusable)
+    if program.script and not reusable:
+        return _run_to_the_end(program, order.get("arguments", []))
+    streams = {name: getattr(sys, name) for name in vars(sys) if name.strip("_") in ("stdin", "stdout", "stderr")}
+    gc.freeze()
+    while True:
+        arguments = wire.receive(CONTROL)
+        attach_streams()
+        result = None
+        try:
+            if program.script:
+                try:
+                    program.load()
+                except SystemExit as leaving:
+                    if leaving.code not in (None, 0):
+                        raise
+            else:
+                program.load()
+                hook = _with_integer_keys if order["integer_keys"] else None
+                value = program.find(order["names"][0])(*json.loads(arguments, object_hook=hook))
+                result = wire.pack(value, lambda item: type(item).__name__)
+            if not (reusable and watch):
+                _tell("done", result, False)
+                _exit(0)
+            program.finish()
+        except BaseException as error:
+            _report(error)
+        vars(sys).update(streams)
+        clean = watch is not None and watch.unchanged() and threading.active_count() == 1
+        _tell("done", result, clean)
+        sys.setrecursionlimit(program.recursion_limit)
+        sys.set_int_max_str_digits(0)
+        threading.stack_size(THREAD_STACK)
+        decimal.setcontext(decimal.Context())
+
+
+def _run_to_the_end(program: Program, arguments: list[str]) -> None:
+    """Run one test, then return to the interpreter, whose own shutdown ends the process."""
+    sys.argv += arguments
+    wire.receive(CONTROL)
+    try:
+        program.load()
+    except SystemExit:
+        raise
+    except BaseException as error:
+        _report(error)
+    del program.globals
+
+
+def _serve(program: Program) -> None:
+    """Answer the assertions' requests. Objects that are not plain data stay here, and cross as handles."""
+    held: dict[int, Any] = {}
+
+    def hold(value: Any) -> list[Any]:
+        held[id(value)] = value
+        try:
+            return [id(value), bool(value)]
+        except Exception:
+            return [id(value), False]
+
+    _tell("ready", False)
+    wire.receive(CONTROL)
+    try:
+        program.load()
+    except BaseException as error:
+        _report(error)
+    _tell("done", None, True)
+    while True:
+        action, *data = wire.receive(CONTROL)
+        try:
+            target, *rest = wire.unpack(data, held.__getitem__)
+            if action == "call":
+                answer = [target(*rest[0], **rest[1]), rest]
+            elif action == "find":
+                answer = [program.find(target), None]
+            else:
+                answer = [{"get": getattr, "set": setattr}[action](target, *rest), None]  # type: ignore[operator]
+            _tell("value", wire.pack(answer, hold))
+        except (MemoryError, SystemExit) as error:
+            _report(error)
+        except BaseException as error:
+            kind = next(base for base in type(error).__mro__ if base.__module__ == "builtins")
+            _tell("raised", kind.__name__, describe(error))

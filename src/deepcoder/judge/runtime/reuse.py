@@ -1,0 +1,108 @@
+"""Decides whether one process may run several of a program's tests.
+
+A fork costs more than most tests do. A program is reused only if it names nothing but well-understood modules and no
+means of reflection. It can then reach shared objects only through the names in its code, so those objects are watched,
+and the first test that changes one ends the process. This keeps honest programs exact; it is not a security boundary.
+"""
+
+import ast
+import builtins
+import os
+import sys
+from collections import deque
+from operator import is_
+from types import CodeType
+from typing import Any
+
+MODULES = (
+    "__future__", "abc", "array", "atexit", "bisect", "cmath", "collections", "collections.abc", "copy", "dataclasses",
+    "datetime", "decimal", "enum", "fractions", "functools", "heapq", "io", "itertools", "json", "math", "operator",
+    "os", "os.path", "queue", "random", "re", "statistics", "string", "sys", "threading", "time", "types", "typing",
+)  # fmt: skip
+_IMPORTABLE = {*MODULES, "sortedcontainers"}
+_REFLECTION = {
+    "attrgetter", "compile", "delattr", "eval", "exec", "getattr", "globals", "locals", "methodcaller", "setattr",
+    "vars", "register", "mro", "tb_frame", "gi_frame", "cr_frame", "ag_frame", "update_wrapper", "get_type_hints",
+    "current_thread", "currentThread", "main_thread", "settrace", "setprofile", "DefaultContext", "BasicContext",
+    "ExtendedContext", "tzset", "Formatter", "overload",
+}  # fmt: skip
+_HARMLESS_UNDERSCORES = {
+    "__name__", "__main__", "__init__", "__future__", "__stdin__", "__stdout__", "__stderr__", "__file__", "__doc__",
+    "__module__", "__qualname__", "__slots__", "__annotations__", "__classcell__", "__firstlineno__", "__next__",
+    "__static_attributes__", "__str__", "__repr__", "__len__", "__iter__", "__getitem__", "__setitem__", "__delitem__",
+    "__contains__", "__lt__", "__le__", "__gt__", "__ge__", "__eq__", "__ne__", "__hash__", "__add__", "__sub__",
+    "__mul__", "__neg__", "__call__", "__bool__", "__reversed__", "__author__",
+}  # fmt: skip
+_HARMLESS = {
+    os: {"read", "write", "fstat", "path", "open", "close", "remove", "replace", "name", "sep", "linesep", "sys"},
+    sys: {
+        "stdin", "stdout", "stderr", "exit", "argv", "path", "maxsize", "version", "version_info", "float_info",
+        "setrecursionlimit", "getrecursionlimit", "set_int_max_str_digits", "getsizeof", "platform", "prefix",
+    },
+}  # fmt: skip
+_STATEFUL = {
+    module: {name for name in vars(module) if not name.startswith("__")} - harmless
+    for module, harmless in _HARMLESS.items()
+}
+_IMMUTABLE_TYPE = 1 << 8
+
+
+def names_in(code: CodeType) -> set[str]:
+    names = set(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            names |= names_in(constant)
+    return names
+
+
+def _imports(tree: ast.AST) -> set[str]:
+    found, statements = set(), [tree]
+    for node in statements:
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            found.add(node.module or "")
+        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+            statements += getattr(node, block, ())
+    return found
+
+
+class Watch:
+    """The shared objects that a program can reach, as they were before its first test."""
+
+    def __init__(self, tree: ast.AST, names: set[str], predefined: dict[str, Any]) -> None:
+        imports = _imports(tree)
+        reflection = _REFLECTION - {"register"} if imports & {"atexit"} and "abc" not in names else _REFLECTION
+        dunders = {name for name in names if name.startswith("__") and name.endswith("__")}
+        self.reusable = imports <= _IMPORTABLE and not names & reflection and dunders <= _HARMLESS_UNDERSCORES
+        self._watched: list[tuple[Any, list[Any]]] = []
+        if not self.reusable:
+            return
+        for name in imports:
+            __import__(name)
+        reached = [builtins, *(sys.modules[part] for name in imports for part in (name, name.partition(".")[0]))]
+        reached += [predefined[name] for name in names & predefined.keys()]
+        seen = set()
+        for item in reached:
+            if id(item) in seen or (isinstance(item, type) and item.__flags__ & _IMMUTABLE_TYPE):
+                continue
+            seen.add(id(item))
+            if any(item is module and names & stateful for module, stateful in _STATEFUL.items()):
+                self.reusable = False
+            if isinstance(item, list | set | deque):
+                self._watch(item)
+            elif isinstance(item, dict):
+                self._watch(item.values())
+            if (namespace := getattr(item, "__dict__", None)) is not None:
+                self._watch(namespace.values())
+                found = names & namespace.keys()
+                # These are put back before each test.
+                reached += [namespace[name] for name in found if not (item is sys and "std" in name)]
+                if not isinstance(item, type):
+                    reached.append(type(item))
+
+    def _watch(self, live: Any) -> None:
+        self._watched.append((live, list(live)))
+
+    def unchanged(self) -> bool:
+        return all(len(live) == len(before) and all(map(is_, live, before)) for live, before in self._watched)

@@ -1,0 +1,101 @@
+"""The system calls that a program may make, as a seccomp filter. Everything unlisted fails with EPERM."""
+
+import errno
+import os
+import resource
+import signal
+import struct
+
+# name:x86_64:aarch64, from the kernel's unistd headers.
+_TABLE = """
+read:0:63 write:1:64 readv:19:65 writev:20:66 pread64:17:67 pwrite64:18:68 open:2:- openat:257:56 close:3:57
+stat:4:- fstat:5:80 lstat:6:- newfstatat:262:79 statx:332:291 lseek:8:62 mmap:9:222 mprotect:10:226
+munmap:11:215 mremap:25:216 madvise:28:233 brk:12:214 msync:26:227 rt_sigaction:13:134 rt_sigprocmask:14:135
+rt_sigreturn:15:139 rt_sigpending:127:136 rt_sigtimedwait:128:137 rt_sigsuspend:130:133 sigaltstack:131:132
+restart_syscall:219:128 ioctl:16:29 access:21:- faccessat:269:48 faccessat2:439:439 pipe:22:- pipe2:293:59
+select:23:- pselect6:270:72 poll:7:- ppoll:271:73 epoll_create1:291:20 epoll_ctl:233:21 epoll_wait:232:-
+epoll_pwait:281:22 sched_yield:24:124 sched_getaffinity:204:123 dup:32:23 dup2:33:- dup3:292:24 nanosleep:35:101
+clock_nanosleep:230:115 clock_gettime:228:113 clock_getres:229:114 gettimeofday:96:169 time:201:- times:100:153
+getpid:39:172 getppid:110:173 gettid:186:178 getuid:102:174 geteuid:107:175 getgid:104:176 getegid:108:177
+alarm:37:- setitimer:38:103 getitimer:36:102 pause:34:- exit:60:93 exit_group:231:94 uname:63:160 fcntl:72:25
+ftruncate:77:46 fsync:74:82 fdatasync:75:83 getdents64:217:61 getcwd:79:17 chdir:80:49 fchdir:81:50 rename:82:-
+renameat:264:38 mkdir:83:- mkdirat:258:34 rmdir:84:- unlink:87:- unlinkat:263:35 readlink:89:- readlinkat:267:78
+umask:95:166 getrlimit:97:163 prlimit64:302:261 getrusage:98:165 sysinfo:99:179 futex:202:98
+set_robust_list:273:99 rseq:334:293 getrandom:318:278 socketpair:53:199 sendto:44:206 recvfrom:45:207
+getsockname:51:204 kill:62:129 tgkill:234:131 clone:56:220 clone3:435:435 seccomp:317:277 capset:126:91
+"""
+_ARCHITECTURES = {"x86_64": (1, 0xC000003E), "aarch64": (2, 0xC00000B7)}
+MACHINE = os.uname().machine
+SUPPORTED = MACHINE in _ARCHITECTURES
+_COLUMN, _AUDIT_ARCH = _ARCHITECTURES.get(MACHINE, (1, 0))
+NUMBERS = {
+    parts[0]: int(parts[_COLUMN]) for parts in (entry.split(":") for entry in _TABLE.split()) if parts[_COLUMN] != "-"
+}
+_OURS_ONLY = {"seccomp", "capset"}
+
+_ALLOW, _KILL, _ERRNO = 0x7FFF0000, 0x80000000, 0x00050000
+_CLONE_THREAD = 0x10000
+_OWN_PID = 0x7EADBEEF  # replaced in each child
+_FCNTL = (0, 1, 2, 3, 4, 1030)  # duplicate, get and set flags; no locks, leases or signal owners
+_IOCTL = (0x5421, 0x5450, 0x5451, 0x541B)  # FIONBIO, FIONCLEX, FIOCLEX, FIONREAD
+
+
+def _op(code: int, value: int, if_true: int = 0, if_false: int = 0) -> bytes:
+    return struct.pack("HBBI", code, if_true, if_false, value)
+
+
+def _argument(index: int, mask: int = 0xFFFFFFFF, high: bool = False) -> bytes:
+    return _op(0x20, 16 + 8 * index + 4 * high) + _op(0x54, mask)
+
+
+def _return(action: int) -> bytes:
+    return _op(0x06, action)
+
+
+def _when(value: int, body: bytes) -> bytes:
+    return _op(0x15, value, 0, len(body) // 8) + body
+
+
+def _unless(value: int, body: bytes) -> bytes:
+    return _op(0x15, value, len(body) // 8, 0) + body
+
+
+def _build() -> bytes:
+    allow, deny = _return(_ALLOW), _return(_ERRNO | errno.EPERM)
+
+    def one_of(index: int, values: tuple[int, ...], otherwise: bytes) -> bytes:
+        return _argument(index) + b"".join(_when(value, allow) for value in values) + otherwise
+
+    def opening(flags: int) -> bytes:  # older Landlock lets O_RDONLY | O_TRUNC empty a readable file
+        return _argument(flags, os.O_ACCMODE | os.O_TRUNC) + _when(os.O_TRUNC, deny) + allow
+
+    def signalling(number: int) -> bytes:
+        # SIGKILL means that something outside ended the program, which earns a retry. So a program that sends it to
+        # itself dies of SIGSYS instead, and may not set the CPU limits under which the kernel would send it.
+        fatal = _argument(number) + _when(signal.SIGKILL, _return(_KILL))
+        return _argument(0) + _unless(_OWN_PID, deny) + fatal + allow
+
+    reading_only = _argument(2) + _unless(0, deny) + _argument(2, high=True) + _unless(0, deny) + allow
+    limits = _argument(1) + _when(resource.RLIMIT_CPU, reading_only) + _when(resource.RLIMIT_RTTIME, reading_only)
+    rules = {
+        "open": opening(1),
+        "openat": opening(2),
+        "clone": _argument(0, _CLONE_THREAD) + _when(_CLONE_THREAD, allow) + deny,
+        "clone3": _return(_ERRNO | errno.ENOSYS),  # its flags cannot be inspected; libc falls back to clone
+        "kill": signalling(1),
+        "tgkill": signalling(2),
+        "fcntl": one_of(1, _FCNTL, deny),
+        "ioctl": one_of(1, _IOCTL, _return(_ERRNO | errno.ENOTTY)),
+        "prlimit64": _argument(0) + _unless(0, deny) + limits + allow,
+        # A connected pair of Unix streams, which asyncio needs, reaches nobody else.
+        "socketpair": _argument(0) + _unless(1, deny) + _argument(1, 0xF) + _when(1, allow) + deny,
+    }
+    calls = (_when(number, rules.get(name, allow)) for name, number in NUMBERS.items() if name not in _OURS_ONLY)
+    return _op(0x20, 4) + _unless(_AUDIT_ARCH, _return(_KILL)) + _op(0x20, 0) + b"".join(calls) + deny
+
+
+_FILTER = _build()
+
+
+def filter_for(pid: int) -> bytes:
+    return _FILTER.replace(struct.pack("I", _OWN_PID), struct.pack("I", pid))

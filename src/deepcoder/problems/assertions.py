@@ -1,0 +1,138 @@
+"""Splits assertion code into tests, and works out which names it takes from the program."""
+
+import ast
+import builtins
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from deepcoder.errors import BadRow
+from deepcoder.problems.values import parse_python
+from deepcoder.records import Case, Suite
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_LIBRARY_NAMES = {"Counter", "OrderedDict", "defaultdict", "deque", "inf", "isclose", "ListNode", "TreeNode"}
+
+
+def _source(statements: Sequence[ast.stmt]) -> str:
+    return "\n".join(map(ast.unparse, statements))
+
+
+def _calls(node: ast.AST, name: str) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and ast.unparse(node.value.func) == name
+
+
+def _open_check(body: list[ast.stmt], entry_point: str | None) -> list[ast.stmt]:
+    """Put the statements of `def check(candidate)` in the place of its call, so that each is a test."""
+    check = next((s for s in body if isinstance(s, ast.FunctionDef) and s.name == "check" and s.args.args), None)
+    if check is None:
+        return body
+    if not any(_calls(statement, "check") for statement in body):
+        if not entry_point:
+            raise BadRow("the tests define `check`, but nothing calls it; add an entry_point")
+        body = body + parse_python(f"check({entry_point})", "entry_point").body
+    own = [s for s in check.body if not isinstance(s, _DEFINITIONS)]
+    if any(isinstance(n, ast.Return) for s in own for n in ast.walk(s)) or "nonlocal " in _source(check.body):
+        return body
+    opened: list[ast.stmt] = []
+    for statement in body:
+        if _calls(statement, "check") and len(arguments := statement.value.args) == 1:  # type: ignore[attr-defined]
+            opened += [*ast.parse(f"{check.args.args[0].arg} = {ast.unparse(arguments[0])}").body, *check.body]
+        elif statement is not check or len(check.args.args) > 1:
+            opened.append(statement)
+    return opened
+
+
+def _tests_something(statement: ast.stmt, asserting: set[str]) -> bool:
+    if isinstance(statement, ast.Assert):
+        return not (isinstance(statement.test, ast.Constant) and statement.test.value)
+    return any(
+        isinstance(node, ast.Assert | ast.Raise)
+        or (isinstance(node, ast.Name) and node.id in asserting)
+        or (isinstance(node, ast.Attribute) and node.attr.startswith("assert"))
+        for node in ast.walk(statement)
+    )
+
+
+def _bound(statements: Sequence[ast.stmt]) -> set[str]:
+    names = set()
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        if isinstance(node, _DEFINITIONS) or (isinstance(node, ast.ExceptHandler) and node.name):
+            names.add(str(node.name))
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.arg):
+            names.add(node.arg)
+        elif isinstance(node, ast.alias):
+            names.add((node.asname or node.name).partition(".")[0])
+    return names
+
+
+def _program_names(tests: list[ast.stmt], helpers: list[ast.stmt], references: Sequence[str]) -> list[str]:
+    """Only these come from the program, so it cannot replace `set`, `abs` or `math` under the assertions."""
+    nodes = [node for statement in tests for node in ast.walk(statement)]
+    bound = _bound(tests)
+    used = list(dict.fromkeys(node.id for node in nodes if isinstance(node, ast.Name) and node.id not in bound))
+    defined: set[str] = set()
+    for reference in references[:1]:
+        with suppress(BadRow):
+            defined = {s.name for s in parse_python(reference, "").body if isinstance(s, _DEFINITIONS)}
+    called = [node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
+    library = {*vars(builtins), *_LIBRARY_NAMES, *(sys.stdlib_module_names - set(called)), *_bound(helpers)}
+    names = [name for name in used if name in defined or name not in library]
+    return names or [name for name in called if name in used][:1]  # then the tested function shadows a builtin
+
+
+def assertion_suite(
+    code: str, references: Sequence[str], entry_point: str | None = None, setup: str = "", preamble: str = ""
+) -> Suite:
+    try:
+        body = _open_check(parse_python(code, "tests").body, entry_point)
+        start = parse_python(setup, "test setup").body
+        cases: list[Case] = []
+        pending: list[ast.stmt] = []
+        asserting: set[str] = set()
+        for statement in body:
+            pending.append(statement)
+            if not _tests_something(statement, asserting):
+                continue
+            if isinstance(statement, _DEFINITIONS):
+                asserting.add(statement.name)
+                continue
+            start += [] if cases else pending[:-1]
+            cases.append(Case(_source(pending if cases else [statement])))
+            pending = []
+        if not cases:
+            raise BadRow("no tests: the test code asserts nothing")
+        if entry_point and entry_point.isidentifier():
+            names = [entry_point]
+        else:
+            names = _program_names([*start, *body], parse_python(preamble, "prompt").body, references)
+        if not names:
+            raise BadRow("the assertions never call the program")
+        used = {node.value.id for s in (*start, *body) for node in ast.walk(s) if _module_attribute(node)}  # type: ignore[attr-defined]
+        imports = "".join(f"import {name}\n" for name in sorted(used - {*names, *_bound([*start, *body])}))
+        return Suite("assert", tuple(cases), tuple(names), setup=imports + _source(start), preamble=preamble)
+    except RecursionError:
+        raise BadRow("tests: nested too deeply") from None
+
+
+def _module_attribute(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in sys.stdlib_module_names
+
+
+def prompt_helpers(prompt: str, entry_point: str) -> str:
+    """The imports and helpers of a function stub, without the stub."""
+    for text in (prompt, prompt.rstrip() + "\n        pass"):
+        with suppress(BadRow):
+            body = parse_python(text, "prompt").body
+            return _source([s for s in body if getattr(s, "name", None) not in (entry_point, "Solution")])
+    return ""
+
+
+def expected_of(case: Case) -> str | None:
+    """The right side of a lone `assert ... == VALUE`."""
+    match parse_python(case.input, "tests").body:
+        case [ast.Assert(test=ast.Compare(ops=[ast.Eq() | ast.Is()], comparators=[value]))]:
+            return ast.unparse(value)
+    return None

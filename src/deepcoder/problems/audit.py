@@ -1,0 +1,123 @@
+"""The rules that decide whether one problem is fit to train on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from deepcoder.config import Config
+from deepcoder.errors import DeepcoderError
+from deepcoder.judge import Judge
+from deepcoder.judge.extract import extract_program
+from deepcoder.judge.pool import judge_version
+from deepcoder.problems import statements
+from deepcoder.problems.assertions import expected_of
+from deepcoder.problems.shapes import Draft
+from deepcoder.records import Problem, Suite, digest
+from deepcoder.stores.audits import Audits
+from deepcoder.stores.suites import Suites
+
+WEAK = ("constant_output", "tests_in_statement", "few_tests")
+UNJUDGEABLE = ("malformed", "no_tests", "interactive", "file_io")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row as the audit holds it: the tests are on disk, and what they showed is in `findings`."""
+
+    problem: Problem
+    suite_keys: tuple[str, ...] = ()
+    findings: tuple[tuple[str, str], ...] = ()
+
+
+def findings(draft: Draft, min_tests: int) -> tuple[tuple[str, str], ...]:
+    """What can be told without running anything, as reasons with their evidence."""
+    if not draft.readings:
+        return ()
+    suite = draft.readings[0]
+    found = [draft.unjudgeable] if draft.unjudgeable else []
+    if suite.kind != "assert" and not suite.checker and (words := statements.several_answers(draft.statement)):
+        found.append(("several_answers", words))
+    if _constant(suite):
+        found.append(("constant_output", "every test expects the same output"))
+    distinct = set(suite.cases)
+    if distinct <= set(suite.public) and distinct <= set(statements.printed_examples(suite, draft.prompt)):
+        found.append(("tests_in_statement", "the statement prints every test"))
+    if len(distinct) < min_tests:
+        found.append(("few_tests", f"{len(distinct)} of the {min_tests} required"))
+    return tuple(found)
+
+
+def _constant(suite: Suite) -> bool:
+    if suite.kind == "assert":
+        first = expected_of(suite.cases[0])
+        return first is not None and all(expected_of(case) == first for case in suite.cases)
+
+    def tokens(output: str) -> list[str]:
+        return (output.lower() if suite.ignore_case else output).split()
+
+    expected = tokens(suite.cases[0].output)
+    return all(tokens(case.output) == expected for case in suite.cases[1:])
+
+
+@dataclass
+class Auditor:
+    config: Config
+    judge: Judge
+    suites: Suites
+    memory: Audits
+    prompt_tokens: Callable[[str], int]
+    judged: int = 0
+
+    def audit(self, entry: Entry) -> Problem:
+        problem, found = entry.problem, dict(entry.findings)
+        length = self.prompt_tokens(problem.statement)
+        if length > self.config.prompt.max_tokens:
+            found["prompt_too_long"] = f"{length} tokens, over prompt.max_tokens"
+        if not entry.suite_keys:
+            found["sft_only"] = "a trace without tests"
+        elif not (problem.solutions or problem.traces):
+            found["unverified"] = "no reference solution"
+        elif not found.keys() & UNJUDGEABLE:
+            problem, failure = self._verify(entry)
+            if failure:
+                found = {"reference_fails": failure} | found
+        if problem.split == "test":
+            fatal = set(UNJUDGEABLE)
+        else:
+            weak = WEAK if self.config.prepare.drop_weak else ()
+            fatal = {*UNJUDGEABLE, "reference_fails", "several_answers", "prompt_too_long", *weak}
+        reason = next((name for name in found if name in fatal), None)
+        return replace(problem, marks=tuple(found), set_aside=reason, detail=found[reason] if reason else "")
+
+    def _verify(self, entry: Entry) -> tuple[Problem, str | None]:
+        """Keep the references that pass, under the first reading of the tests that any of them passes."""
+        problem = entry.problem
+        programs = [*problem.solutions, *(extract_program(trace) for trace in problem.traces)]
+        key = digest(entry.suite_keys, programs, judge_version(self.config.judge), self.config.sft.per_problem)
+        if (result := self.memory.get(key)) is None:
+            self.memory.put(key, result := self._judge(entry, programs))
+            self.judged += 1
+        suite_key, passing, failure = result
+        count = len(problem.solutions)
+        solutions = tuple(problem.solutions[index] for index in passing if index < count)
+        traces = tuple(problem.traces[index - count] for index in passing if index >= count)
+        return replace(problem, suite_key=suite_key, solutions=solutions, traces=traces), failure
+
+    def _judge(self, entry: Entry, programs: list[str | None]) -> tuple[str, list[int], str | None]:
+        failure, count = None, len(entry.problem.solutions)
+        for suite_key in entry.suite_keys:
+            suite = self.suites.get(suite_key)
+            passing: list[int] = []
+            for index, code in enumerate(programs):
+                if sum((other < count) == (index < count) for other in passing) >= self.config.sft.per_problem:
+                    continue
+                verdict = (self.judge.submit_program(suite, code) if code else self.judge.submit(suite, "")).result()
+                if verdict.reward is None:
+                    raise DeepcoderError(f"the sandbox keeps failing ({verdict.message}); run `deepcoder doctor`")
+                if verdict.status == "passed":
+                    passing.append(index)
+                else:
+                    where = "" if verdict.failed_test is None else f" on test {verdict.failed_test}"
+                    failure = failure or f"{verdict.status}{where}: {verdict.message}"
+            if passing:
+                return suite_key, passing, None
+        return entry.suite_keys[0], [], failure

@@ -1,0 +1,110 @@
+"""Judging rows that come straight from a file or a trainer, without an audit."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+from deepcoder.config import JudgeConfig
+from deepcoder.errors import BadRow
+from deepcoder.judge import Judge
+from deepcoder.problems.files import Row
+from deepcoder.problems.shapes import columns_of, row_id, to_draft
+from deepcoder.records import Suite, Verdict
+
+_REFERENCES_TRIED = 3
+_WAITING_BYTES = 256 << 20
+
+
+def load_suite(row: Mapping[str, Any], judge: Judge | None = None) -> Suite:
+    """The tests of a row in any supported shape.
+
+    Where they can be read in several ways, a judge lets the row's references decide.
+    """
+    draft = to_draft({name: value for name, value in columns_of(row).items() if name != "completion"})
+    if not draft.readings:
+        raise BadRow("no tests")
+    if judge and len(draft.readings) > 1:
+        for code in draft.solutions[:_REFERENCES_TRIED]:
+            for suite in draft.readings:
+                if judge.submit_program(suite, code).result().status == "passed":
+                    return suite
+    return draft.readings[0]
+
+
+def _reply(completion: Any) -> str:
+    if isinstance(completion, list) and completion and isinstance(completion[-1], dict):
+        completion = completion[-1].get("content") or ""
+    if not isinstance(completion, str):
+        raise BadRow("no completion; add the model's reply as text")
+    return completion
+
+
+@dataclass(frozen=True)
+class Graded:
+    id: Any
+    location: str
+    verdict: Verdict | None
+    error: str | None
+
+
+def grade_rows(rows: Iterable[Row], judge: Judge) -> Iterator[Graded]:
+    """One result for each row, in order. Only a bounded number of rows is held."""
+    waiting: deque[tuple[Any, str, Future[Verdict] | str, int]] = deque()
+
+    def oldest() -> Graded:
+        identifier, location, outcome, _ = waiting.popleft()
+        if isinstance(outcome, str):
+            return Graded(identifier, location, None, outcome)
+        return Graded(identifier, location, outcome.result(), None)
+
+    for number, row in enumerate(rows, 1):
+        identifier, size = None, 0
+        outcome: Future[Verdict] | str
+        try:
+            if row.error:
+                raise BadRow(row.error)
+            columns = columns_of(row.data)
+            identifier = row_id(columns)
+            suite = load_suite(columns, judge)
+            outcome = judge.submit(suite, _reply(columns.get("completion")))
+            size = sum(len(case.input) + len(case.output) for case in suite.cases)
+        except BadRow as error:
+            outcome = str(error)
+        waiting.append((number if identifier is None else identifier, row.location, outcome, size))
+        while waiting and (
+            isinstance(head := waiting[0][2], str)
+            or head.done()
+            or len(waiting) > 32 * judge.workers
+            or sum(item[3] for item in waiting) > _WAITING_BYTES
+        ):
+            yield oldest()
+    while waiting:
+        yield oldest()
+
+
+class JudgeReward:
+    """A reward function for TRL's GRPOTrainer. The dataset's other columns hold the problem, in any supported shape.
+
+    A reply that the sandbox could not judge gets None, which TRL leaves unscored. Set `reasoning_opened` if the chat
+    template ends the prompt inside `<think>`.
+    """
+
+    __name__ = "judge"
+
+    def __init__(self, config: JudgeConfig | None = None, reasoning_opened: bool = False) -> None:
+        self._judge, self._reasoning_opened = Judge(config), reasoning_opened
+
+    def __call__(self, completions: Sequence[Any], prompts: Sequence[Any] = (), **columns: Any) -> list[float | None]:
+        columns = {k: v for k, v in columns.items() if isinstance(v, list) and len(v) == len(completions)}
+        verdicts = []
+        for index, completion in enumerate(completions):
+            prompt = prompts[index] if prompts else None
+            row = {"prompt": prompt} | {name: values[index] for name, values in columns.items()}
+            opened = self._reasoning_opened or (isinstance(prompt, str) and prompt.rstrip().endswith("<think>"))
+            verdicts.append(self._judge.submit(load_suite(row, self._judge), _reply(completion), opened))
+        return [verdict.result().reward for verdict in verdicts]
+
+    def close(self) -> None:
+        self._judge.close()

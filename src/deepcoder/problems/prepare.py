@@ -1,0 +1,191 @@
+"""The prepare stage: read every row, group twins, give splits, audit."""
+
+import os
+import pickle
+import tempfile
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass, replace
+from typing import IO, Any
+
+from deepcoder import progress
+from deepcoder.errors import BadRow, DeepcoderError
+from deepcoder.judge import Judge
+from deepcoder.problems.audit import Auditor, Entry, findings
+from deepcoder.problems.files import Row
+from deepcoder.problems.shapes import columns_of, to_draft
+from deepcoder.problems.sources import SourceFile
+from deepcoder.problems.twins import Twins
+from deepcoder.records import Problem, Split, digest
+from deepcoder.stores.audits import Audits
+from deepcoder.stores.job import Job
+from deepcoder.stores.problems import read_problems, write_problems
+
+_PRIORITY = {"test": 0, "validation": 1, "train": 2}
+
+
+@dataclass
+class Slot:
+    """What stays in memory for a row. Its entry waits in a temporary file."""
+
+    offset: int
+    size: int
+    source: str
+    split: Split
+    key: str | None  # of the statement; None for a row that is no problem
+    test_count: int
+
+
+def prepare(job: Job, prompt_tokens: Callable[[str], int]) -> dict[str, Any]:
+    memory, twins = Audits(job.workspace), Twins(job.config.prepare.near_duplicate)
+    with Judge(job.config.judge) as judge, tempfile.TemporaryFile(dir=job.out) as spill:
+        slots = _read(job, twins, spill)
+        spill.flush()
+        groups: dict[str, list[Slot]] = defaultdict(list)
+        for slot in slots:
+            groups[twins.group(slot.key) if slot.key else f"row {slot.offset}"].append(slot)
+        _carve(groups, memory, job.config.prepare.validation_share)
+        auditor = Auditor(job.config, judge, job.workspace.suites, memory, prompt_tokens)
+        write_problems(job.out, _audit(job, groups, auditor, spill))
+    memory.save_splits()
+    job.record("problems", 0, map(asdict, read_problems(job.out)))
+    counts = Counter((p.source, p.set_aside or "kept", p.split) for p in read_problems(job.out))
+    kept = {split: sum(n for (_, reason, s), n in counts.items() if (reason, s) == ("kept", split)) for split in _PRIORITY}
+    return {"counts": [[*key, count] for key, count in sorted(counts.items())], "kept": kept, "judged": auditor.judged}
+
+
+def _read(job: Job, twins: Twins, spill: IO[bytes]) -> list[Slot]:
+    slots: list[Slot] = []
+    ids: Counter[str] = Counter()
+    files: list[SourceFile] = job.arguments["files"]
+    unusable = {file.source: "it has no rows" for file in files}
+    for file in files:
+        for row in file.rows():
+            entry, statement = _entry(job, file, row)
+            problem = entry.problem
+            ids[problem.id] += 1
+            if ids[problem.id] > 1:
+                entry = replace(entry, problem=replace(problem, id=f"{problem.id}~{ids[problem.id]}"))
+            if not problem.set_aside:
+                unusable.pop(file.source, None)
+            elif unusable.get(file.source) == "it has no rows":
+                unusable[file.source] = f"{problem.location}: {problem.detail}"
+            key = None if problem.set_aside else twins.add(statement)
+            offset, size = spill.tell(), spill.write(pickle.dumps(entry))
+            slots.append(Slot(offset, size, file.source, problem.split, key, problem.test_count))
+            progress.advance("reading rows", len(slots), None)
+    progress.advance("reading rows", len(slots), len(slots))
+    for source, cause in unusable.items():
+        raise DeepcoderError(f"{source} has no usable row ({cause}); docs/data.md lists the shapes")
+    return slots
+
+
+def _entry(job: Job, file: SourceFile, row: Row) -> tuple[Entry, str]:
+    settings, source = job.config.prepare, file.source
+    try:
+        if row.error:
+            raise BadRow(row.error)
+        draft = to_draft(columns_of(row.data, file.config.columns), file.config.distribution)
+        if not draft.statement:
+            raise BadRow("no statement; add `problem`, or map a column to it")
+        found = findings(draft, settings.min_tests)
+    except BadRow as error:
+        reason = "no_tests" if str(error).startswith("no tests") else "malformed"
+        detail = str(error).encode(errors="replace").decode()
+        bad = Problem(f"{source}/{row.location}", source, file.split or "train", source, location=row.location)
+        return Entry(replace(bad, set_aside=reason, marks=(reason,), detail=detail)), ""
+    keys = tuple(job.workspace.suites.put(suite) for suite in draft.readings)
+    name = draft.id.removeprefix(f"{source}/") or digest(draft.statement)[:12]
+    problem = Problem(
+        id=f"{source}/{name}",
+        source=source,
+        split=file.split or draft.split or "train",
+        distribution=f"{source}/{draft.label}" if draft.label else source,
+        labelled=bool(draft.label),
+        kind=draft.readings[0].kind if keys else None,
+        statement=draft.prompt,
+        suite_key=keys[0] if keys else "",
+        test_count=len(draft.readings[0].cases) if keys else 0,
+        solutions=draft.solutions[: settings.max_references],
+        traces=draft.traces,
+        location=row.location,
+    )
+    return Entry(problem, keys, found), draft.statement
+
+
+def _carve(groups: dict[str, list[Slot]], memory: Audits, share: float) -> None:
+    """Move whole groups of twins to validation, for sources that have none. A split once given stays."""
+    provided = {slot.source for group in groups.values() for slot in group if slot.split == "validation"}
+    for name, group in groups.items():
+        members = [(slot, slot.key) for slot in group if slot.key and slot.split == "train"]
+        given = [memory.splits[key] for _, key in members if key in memory.splits]
+        chosen = any(slot.source not in provided and slot.test_count for slot, _ in members) and int(name, 16) / 16**16 < share
+        default: Split = given[0] if given else "validation" if chosen else "train"
+        for slot, key in members:
+            slot.split = memory.splits.setdefault(key, default)
+
+
+def _audit(job: Job, groups: dict[str, list[Slot]], auditor: Auditor, spill: IO[bytes]) -> Iterator[Problem]:
+    """Audit groups side by side, in a fixed shuffled order, until each split has its size."""
+    settings = job.config.prepare
+    sizes = {"train": settings.train_size, "validation": settings.validation_size, "test": settings.test_size}
+    kept: Counter[str] = Counter()
+
+    def full(split: str) -> bool:
+        return (size := sizes[split]) is not None and kept[split] >= size
+
+    def settle(group: list[Slot], skip: bool) -> list[Problem]:
+        entries = [pickle.loads(os.pread(spill.fileno(), slot.size, slot.offset)) for slot in group]
+        moved = [replace(e, problem=replace(e.problem, split=s.split)) for e, s in zip(entries, group, strict=True)]
+        return _settle_twins(moved, auditor, skip)
+
+    def finished(result: Future[list[Problem]]) -> Iterator[Problem]:
+        for problem in result.result():
+            if problem.set_aside is None and full(problem.split):
+                problem = _aside(problem, "not_sampled", f"beyond prepare.{problem.split}_size")
+            kept[problem.split] += problem.set_aside is None
+            yield problem
+
+    waiting: deque[Future[list[Problem]]] = deque()
+    with ThreadPoolExecutor(auditor.judge.workers + 1) as threads:
+        for number, name in enumerate(sorted(groups, key=digest), 1):
+            group = sorted(groups[name], key=lambda slot: (_PRIORITY[slot.split], -slot.test_count, slot.offset))
+            waiting.append(threads.submit(settle, group, full(group[0].split)))
+            if len(waiting) > 16 * auditor.judge.workers:
+                yield from finished(waiting.popleft())
+                progress.advance("auditing", number - len(waiting), len(groups))
+        while waiting:
+            yield from finished(waiting.popleft())
+            progress.advance("auditing", len(groups) - len(waiting), len(groups))
+
+
+def _aside(problem: Problem, reason: str, detail: str) -> Problem:
+    return replace(problem, set_aside=reason, detail=detail, marks=(*problem.marks, reason), solutions=(), traces=())
+
+
+def _settle_twins(entries: list[Entry], auditor: Auditor, skip: bool) -> list[Problem]:
+    """Keep the first sound member of a group. Test rows all stay, so that scores compare with published ones."""
+    settled: list[Problem] = []
+    for entry in entries:
+        problem = entry.problem
+        first = next((index for index, other in enumerate(settled) if other.set_aside is None), None)
+        if problem.set_aside:
+            pass
+        elif settled and settled[0].split != problem.split:
+            problem = _aside(problem, "overlap", f"twin of the {settled[0].split} problem {settled[0].id}")
+        elif skip:
+            problem = _aside(problem, "not_sampled", f"beyond prepare.{problem.split}_size")
+        elif problem.split == "test":
+            problem = auditor.audit(entry)
+            problem = replace(problem, marks=(*problem.marks, "duplicate")) if settled else problem
+        elif first is not None:
+            if problem.traces and (twin := auditor.audit(entry)).set_aside is None:
+                settled[first] = replace(settled[first], traces=settled[first].traces + twin.traces)
+            problem = _aside(problem, "duplicate", f"twin of {settled[first].id}")
+        else:
+            problem = auditor.audit(entry)
+            if settled and problem.set_aside:
+                problem = _aside(problem, "duplicate", f"twin of {settled[0].id}")
+        settled.append(problem)
+    return settled

@@ -1,0 +1,177 @@
+"""The nouns of the pipeline."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+Kind = Literal["stdin", "call", "assert"]
+Split = Literal["train", "validation", "test"]
+Role = Literal["system", "user", "assistant", "tool"]
+Status = Literal[
+    "passed",
+    "wrong_answer",
+    "runtime_error",
+    "syntax_error",
+    "timeout",
+    "memory_limit",
+    "output_limit",
+    "no_code",
+    "sandbox_error",
+]
+
+
+def digest(*parts: Any) -> str:
+    """A short, stable name for JSON data."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def derive_seed(*parts: Any) -> int:
+    """A seed for one piece of work, so that its result does not depend on what ran before it."""
+    return int(digest(*parts), 16) % 2**31
+
+
+@dataclass(frozen=True)
+class Case:
+    """One test. For `stdin`: text in, text out. For `call`: a JSON list of arguments, and a JSON value.
+
+    For `assert`: `input` is Python source and `output` is empty.
+    """
+
+    input: str
+    output: str = ""
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A problem's tests, and everything the judge needs to run them."""
+
+    kind: Kind
+    cases: tuple[Case, ...]
+    names: tuple[str, ...] = ()  # what the program must define: the called function, or what assertions use
+    setup: str = ""  # runs before the assertions, in their process
+    preamble: str = ""  # runs before the program, in its process: the prompt's imports and helpers
+    checker: str = ""
+    decimals: bool = False
+    ignore_case: bool = False
+    integer_keys: bool = False  # JSON turned the integer keys of arguments into strings
+    public: tuple[Case, ...] = ()  # examples that the model may see
+
+    @cached_property
+    def key(self) -> str:
+        content = hashlib.sha256()
+        for case in (*self.cases, Case("public"), *self.public):
+            for text in (case.input, case.output):
+                content.update(b"%d:" % len(text))
+                content.update(text.encode(errors="surrogatepass"))
+        options = (self.names, self.setup, self.preamble, self.checker, self.decimals, self.ignore_case)
+        return digest(self.kind, options, self.integer_keys, content.hexdigest())
+
+    def longest(self, count: int | None) -> "Suite":
+        """The `count` longest tests, in order. Assertions may build on each other, so they stay whole."""
+        if count is None or self.kind == "assert" or len(self.cases) <= count:
+            return self
+        by_length = sorted(range(len(self.cases)), key=lambda index: -len(self.cases[index].input))
+        return replace(self, cases=tuple(self.cases[index] for index in sorted(by_length[:count])))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A problem without its tests, which the workspace keeps under `suite_key`."""
+
+    id: str
+    source: str
+    split: Split
+    distribution: str
+    labelled: bool = False  # False: the curriculum bands it by pass rate
+    kind: Kind | None = None
+    statement: str = ""
+    suite_key: str = ""
+    test_count: int = 0
+    solutions: tuple[str, ...] = ()  # references that passed
+    traces: tuple[str, ...] = ()  # whole replies, reasoning included, that passed
+    marks: tuple[str, ...] = ()
+    set_aside: str | None = None
+    detail: str = ""
+    location: str = ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    reward: float | None
+    message: str = ""
+    failed_test: int | None = None
+    tests_passed: int = 0
+    cpu_seconds: float = 0.0
+    output: str = ""  # the start of what the failing test printed, or the end of its traceback
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: Role
+    content: str
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """An episode as the model saw it. `mask` is 1 for the model's own tokens in `completion`."""
+
+    prompt: tuple[int, ...]
+    completion: tuple[int, ...] = ()
+    mask: tuple[int, ...] = ()
+    logprobs: tuple[float, ...] = ()  # the sampler's, where it reports them
+
+    def __len__(self) -> int:
+        return len(self.prompt) + len(self.completion)
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """A judged episode."""
+
+    id: str
+    problem_id: str
+    distribution: str
+    group_id: str
+    turns: tuple[Turn, ...]
+    tokens: Tokens | None  # None from a server that returns only text
+    finish_reason: str
+    completion_tokens: int
+    verdict: Verdict
+    reward: float | None
+    reward_parts: dict[str, float] = field(default_factory=dict)
+    advantage: float | None = None
+    reasoning_opened: bool = False  # the prompt opened `<think>`
+
+    @property
+    def completion(self) -> str:
+        return self.turns[-1].content
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict.status == "passed"
+
+    @property
+    def cut_off(self) -> bool:
+        return self.finish_reason == "length"
+
+
+@dataclass(frozen=True)
+class Pair:
+    chosen: Trajectory
+    rejected: Trajectory
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A Hugging Face model folder. Equal ids mean equal weights and chat template."""
+
+    id: str
+    path: str
+    lineage: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Checkpoint":
+        return cls(data["id"], data["path"], tuple(data["lineage"]))

@@ -1,0 +1,1 @@
+"""What a workspace keeps: artifacts, tests, runs, champions and the queryable store."""

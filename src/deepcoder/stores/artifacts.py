@@ -1,0 +1,95 @@
+"""A stage's output: one folder, finished once its manifest is there, and never changed after."""
+
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from deepcoder.errors import DeepcoderError
+from deepcoder.records import digest
+from deepcoder.stores.files import read_json, sync, write_json
+from deepcoder.stores.workspace import Workspace
+
+MANIFEST = "manifest.json"
+WORK = "work"  # checkpoints and messages of a stage in progress
+
+
+@dataclass(frozen=True)
+class Artifact:
+    path: Path
+    stage: str
+    identity: dict[str, Any]  # what the fingerprint covers
+    summary: dict[str, Any]
+    run: str
+    seconds: float
+    created: float
+    files: dict[str, str]
+    parts: dict[str, int]
+
+    @property
+    def id(self) -> str:
+        return artifact_id(self.stage, self.identity)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Artifact | None":
+        try:
+            manifest = read_json(folder / MANIFEST)
+            return cls(folder, **manifest) if manifest else None
+        except (DeepcoderError, TypeError):
+            return None
+
+
+def artifact_id(stage: str, identity: dict[str, Any]) -> str:
+    return f"{stage}-{digest(identity)}"
+
+
+def folder_for(workspace: Workspace, name: str) -> Path:
+    return workspace.root / "artifacts" / name
+
+
+def finished(workspace: Workspace, stage: str = "*") -> list[Artifact]:
+    """Oldest first."""
+    found = map(Artifact.read, (workspace.root / "artifacts").glob(f"{stage}-*"))
+    return sorted(filter(None, found), key=lambda artifact: artifact.created)
+
+
+def damage(workspace: Workspace, artifact: Artifact) -> str | None:
+    """The first file that differs from the manifest."""
+    for name, key in artifact.files.items():
+        if not (artifact.path / name).is_file() or workspace.content_key(artifact.path / name) != key:
+            return name
+    parts = workspace.parts
+    sizes = {f"{path.parent.name}/{path.stem}": path.stat().st_size for path in parts.of(artifact.id)}
+    for name, size in artifact.parts.items():
+        if sizes.get(name, size) != size or not (name in sizes or parts.has(*name.split("/"))):
+            return f"the store's part {name}"
+    return None
+
+
+def remove(folder: Path) -> None:
+    (folder / MANIFEST).unlink(missing_ok=True)
+    shutil.rmtree(folder)
+
+
+def seal(
+    workspace: Workspace, stage: str, identity: dict[str, Any], summary: dict[str, Any], run: str, seconds: float
+) -> Artifact:
+    name = artifact_id(stage, identity)
+    folder = folder_for(workspace, name)
+    paths = [path for path in folder.rglob("*") if path.is_file() and not path.is_relative_to(folder / WORK)]
+    for path in paths:
+        sync(path)
+    manifest: dict[str, Any] = {
+        "stage": stage,
+        "identity": identity,
+        "summary": summary,
+        "run": run,
+        "seconds": seconds,
+        "created": time.time(),
+        "files": {str(path.relative_to(folder)): workspace.content_key(path) for path in sorted(paths)},
+        "parts": {f"{path.parent.name}/{path.stem}": path.stat().st_size for path in workspace.parts.of(name)},
+    }
+    write_json(folder / MANIFEST, manifest)
+    shutil.rmtree(folder / WORK, ignore_errors=True)
+    return Artifact(folder, **manifest)

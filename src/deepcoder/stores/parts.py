@@ -1,0 +1,117 @@
+"""Immutable Parquet parts, a folder for each table.
+
+A part's name says which work made it, so work that is redone after a crash replaces its part and doubles no row.
+"""
+
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from deepcoder.stores.files import link_or_copy, read_json, replacing, write_json
+from deepcoder.stores.schema import TABLES
+
+SMALL_BYTES = 16 << 20
+MERGED_BYTES = 256 << 20
+GROUP_ROWS = 100_000
+GROUP_BYTES = 128 << 20
+
+
+def write_parquet(path: Path, schema: pa.Schema, rows: Iterable[dict[str, Any]]) -> None:
+    remaining = iter(rows)
+    with replacing(path) as temporary, pq.ParquetWriter(temporary, schema, compression="zstd") as writer:
+        while batch := list(islice(remaining, 2048)):
+            writer.write_table(pa.Table.from_pylist(batch, schema))
+
+
+@dataclass(frozen=True)
+class Parts:
+    root: Path
+
+    @property
+    def generation(self) -> Path:
+        return self.root / str(read_json(self.root / "generation.json", 1))
+
+    def path(self, table: str, name: str) -> Path:
+        return self.generation / table / f"{name}.parquet"
+
+    def create(self) -> None:
+        for table, schema in TABLES.items():  # a view needs a file to match
+            if not self.path(table, "-schema").exists():
+                write_parquet(self.path(table, "-schema"), schema, [])
+
+    def _merged(self) -> dict[str, list[str]]:
+        merged: dict[str, list[str]] = read_json(self.generation / "merged.json", {})
+        return merged
+
+    def has(self, table: str, name: str) -> bool:
+        return self.path(table, name).exists() or name in self._merged().get(table, ())
+
+    def write(self, table: str, name: str, rows: Iterable[dict[str, Any]]) -> None:
+        if name not in self._merged().get(table, ()):
+            write_parquet(self.path(table, name), TABLES[table], rows)
+
+    def of(self, artifact: str) -> list[Path]:
+        return sorted(self.generation.glob(f"*/{artifact}.*.parquet"))
+
+    def discard(self, artifact: str, after_step: int = -1) -> None:
+        """Remove the rows of work that is about to be redone."""
+        for path in self.of(artifact):
+            if int(path.suffixes[-2][1:]) > after_step:
+                path.unlink()
+
+    def compact(self, finished: set[str]) -> int:
+        """Merge the small parts of finished artifacts, and return how many fewer files there are.
+
+        The result is a new generation of the folder. The last one stays until the next call, for open connections.
+        """
+        old, merged = self.generation, self._merged()
+        new = self.root / str(int(old.name) + 1)
+        for folder in self.root.iterdir():
+            if folder.is_dir() and folder != old:
+                shutil.rmtree(folder)
+        plans = {table: _bundles(old / table, finished) for table in TABLES}
+        if not any(plans.values()):
+            return 0
+        for table, bundles in plans.items():
+            (new / table).mkdir(parents=True)
+            taken = {path for bundle in bundles for path in bundle}
+            for path in set((old / table).glob("*.parquet")) - taken:
+                link_or_copy(path, new / table / path.name)
+            for number, bundle in enumerate(bundles):
+                _concatenate(bundle, new / table / f"merged.{new.name}-{number}.parquet", TABLES[table])
+            merged[table] = [*merged.get(table, ()), *sorted(path.stem for path in taken)]
+        write_json(new / "merged.json", merged)
+        write_json(self.root / "generation.json", int(new.name))
+        return sum(len(bundle) - 1 for bundles in plans.values() for bundle in bundles)
+
+
+def _bundles(folder: Path, finished: set[str]) -> list[list[Path]]:
+    bundles: list[list[Path]] = [[]]
+    total = 0
+    for path in sorted(folder.glob("*.parquet")):
+        owner, size = path.name.partition(".")[0], path.stat().st_size
+        if (owner in finished or owner == "merged") and size < SMALL_BYTES:
+            if total > MERGED_BYTES:
+                bundles.append([])
+                total = 0
+            bundles[-1].append(path)
+            total += size
+    return [bundle for bundle in bundles if len(bundle) > 1]
+
+
+def _concatenate(paths: list[Path], target: Path, schema: pa.Schema) -> None:
+    held: list[pa.Table] = []
+    rows = size = 0
+    with replacing(target) as temporary, pq.ParquetWriter(temporary, schema, compression="zstd") as writer:
+        for path in paths:
+            held.append(pq.ParquetFile(path).read().cast(schema))
+            rows, size = rows + held[-1].num_rows, size + held[-1].nbytes
+            if rows >= GROUP_ROWS or size >= GROUP_BYTES or path == paths[-1]:
+                writer.write_table(pa.concat_tables(held))
+                held, rows, size = [], 0, 0

@@ -1,0 +1,88 @@
+"""The store's tables, and the views that users query."""
+
+import pyarrow as pa
+
+_TEXT, _WHOLE, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+_TIME = pa.timestamp("us")  # UTC
+_TEXTS, _IDS = pa.list_(_TEXT), pa.list_(pa.int32())
+
+
+def _table(*groups: tuple[str, pa.DataType]) -> pa.Schema:
+    return pa.schema([(name, kind) for names, kind in groups for name in names.split()])
+
+
+TABLES = {
+    "runs": _table(("run", _TEXT), ("started_at", _TIME), ("state config versions starting_model message", _TEXT)),
+    "problems": _table(
+        ("id source distribution split kind statement", _TEXT),
+        ("test_count", _WHOLE),
+        ("set_aside", _TEXT),
+        ("marks", _TEXTS),
+        ("detail location suite_key artifact", _TEXT),
+        ("created_at", _TIME),
+    ),
+    "trajectories": _table(
+        ("id run stage", _TEXT),
+        ("step", _WHOLE),
+        ("checkpoint problem_id distribution group_id completion finish_reason", _TEXT),
+        ("completion_tokens", _WHOLE),
+        ("status message", _TEXT),
+        ("failed_test tests_passed", _WHOLE),
+        ("cpu_seconds reward advantage", _REAL),
+        ("reward_parts", pa.map_(_TEXT, _REAL)),
+        ("judge_version", _TEXT),
+        ("created_at", _TIME),
+        ("artifact suite_key", _TEXT),
+        ("longest_tests", _WHOLE),
+        ("repairable reasoning_opened", _FLAG),
+        ("earlier_turns", pa.list_(pa.struct([("role", _TEXT), ("content", _TEXT)]))),
+        ("prompt_ids completion_ids", _IDS),
+        ("loss_mask", pa.list_(pa.int8())),
+    ),
+    "curriculum": _table(
+        ("run stage", _TEXT),
+        ("step", _WHOLE),
+        ("distribution", _TEXT),
+        ("mean_abs_advantage samples bonus weight", _REAL),
+        ("artifact", _TEXT),
+    ),
+    "pairs": _table(("run problem_id chosen_id rejected_id artifact", _TEXT)),
+    "metrics": _table(("run stage", _TEXT), ("step", _WHOLE), ("name", _TEXT), ("value", _REAL), ("artifact", _TEXT)),
+    "evaluations": _table(
+        ("run stage split distribution", _TEXT),
+        ("problems", _WHOLE),
+        ("pass_at_1 ci_low ci_high truncated_share", _REAL),
+        ("samples", _WHOLE),
+        ("pass_at_k", pa.map_(_WHOLE, _REAL)),
+        ("checkpoint artifact", _TEXT),
+    ),
+    "promotions": _table(
+        ("run candidate champion", _TEXT),
+        ("difference ci_low ci_high", _REAL),
+        ("decision reason", _TEXT),
+        ("smallest_gain", _REAL),
+    ),
+    "regrades": _table(
+        ("trajectory_id judge_version status", _TEXT),
+        ("reward", _REAL),
+        ("old_status", _TEXT),
+        ("flipped", _FLAG),
+        ("created_at", _TIME),
+    ),
+}
+
+# `{name}` stands for a table's parts.
+VIEWS = {name: f"SELECT * FROM {{{name}}}" for name in TABLES} | {
+    "problems": "SELECT * FROM {problems} QUALIFY row_number() OVER (PARTITION BY id ORDER BY created_at DESC) = 1",
+    "trajectories": """
+        SELECT * EXCLUDE (
+            suite_key, longest_tests, repairable, reasoning_opened, earlier_turns, prompt_ids, completion_ids, loss_mask
+        ) FROM {trajectories}""",
+    "turns": """
+        SELECT trajectory_id, turn, item.role AS role, item.content AS content, item.role = 'assistant' AS trained
+        FROM (
+            SELECT id AS trajectory_id, unnest(range(len(earlier_turns) + 1)) AS turn,
+                   unnest(list_append(earlier_turns, struct_pack(role := 'assistant', content := completion))) AS item
+            FROM {trajectories}
+        )""",
+}

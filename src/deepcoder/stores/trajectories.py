@@ -1,0 +1,41 @@
+"""Trajectories as rows of the store, and back."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from deepcoder.records import Tokens, Trajectory, Turn, Verdict
+from deepcoder.stores.query import stream
+from deepcoder.stores.workspace import Workspace
+
+_COPIED = (
+    "id", "problem_id", "distribution", "group_id", "finish_reason", "completion_tokens", "reward", "reward_parts",
+    "advantage", "reasoning_opened",
+)  # fmt: skip
+_VERDICT = ("status", "message", "failed_test", "tests_passed", "cpu_seconds")
+
+
+def to_row(trajectory: Trajectory) -> dict[str, Any]:
+    row = {name: getattr(trajectory, name) for name in _COPIED}
+    row |= {name: getattr(trajectory.verdict, name) for name in _VERDICT}
+    row |= {"completion": trajectory.completion, "earlier_turns": [asdict(turn) for turn in trajectory.turns[:-1]]}
+    if tokens := trajectory.tokens:
+        row |= {"prompt_ids": tokens.prompt, "completion_ids": tokens.completion, "loss_mask": tokens.mask}
+    return row
+
+
+def _from_row(row: dict[str, Any]) -> Trajectory:
+    ids = row.get("prompt_ids")
+    return Trajectory(
+        turns=(*(Turn(**turn) for turn in row["earlier_turns"]), Turn("assistant", row["completion"])),
+        tokens=Tokens(tuple(ids), tuple(row["completion_ids"]), tuple(row["loss_mask"])) if ids else None,
+        verdict=Verdict(reward=row["reward_parts"].get("outcome"), **{name: row[name] for name in _VERDICT}),
+        **{name: row[name] for name in _COPIED},
+    )
+
+
+def read_trajectories(workspace: Workspace, where: str, *parameters: Any, tokens: bool = False) -> Iterator[Trajectory]:
+    """In the order of their ids, which is the order in which an artifact made them."""
+    columns = "*" if tokens else "* EXCLUDE (prompt_ids, completion_ids, loss_mask)"
+    query = f"SELECT {columns} FROM {{raw_trajectories}} WHERE {where} ORDER BY id"
+    return map(_from_row, stream(workspace, query, parameters))

@@ -1,0 +1,89 @@
+"""A workspace: its format, its lock and its folders."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from deepcoder.errors import DeepcoderError
+from deepcoder.stores.files import read_json, write_json
+from deepcoder.stores.parts import Parts
+from deepcoder.stores.suites import Suites
+
+FORMAT = 1
+
+
+class WorkspaceBusy(DeepcoderError):
+    pass
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def open(cls, path: str | Path, create: bool = False) -> "Workspace":
+        workspace = cls(Path(path).expanduser().resolve())
+        if workspace.root.is_file():
+            raise DeepcoderError(f"the workspace {path} is a file; give --workspace a folder")
+        marker = workspace.root / "format.json"
+        recorded = read_json(marker)
+        if recorded is None and not create:
+            raise DeepcoderError(f"no workspace at {path}; run `deepcoder run` or `prepare` first, or set --workspace")
+        if recorded is None:
+            write_json(marker, {"format": FORMAT})
+        elif recorded["format"] > FORMAT:
+            raise DeepcoderError(
+                f"{path} has format {recorded['format']}, and this release reads up to {FORMAT}; upgrade deepcoder-pipeline"
+            )
+        workspace.parts.create()
+        return workspace
+
+    @property
+    def parts(self) -> Parts:
+        return Parts(self.root / "store")
+
+    @property
+    def suites(self) -> Suites:
+        return Suites(self.root / "tests")
+
+    @contextmanager
+    def writing(self, who: str) -> Iterator[None]:
+        """Hold the workspace. The operating system lets go if this process dies."""
+        lock, holder = FileLock(self.root / "lock"), self.root / "holder.json"
+        try:
+            lock.acquire(timeout=0.5)  # `status` holds it for an instant
+        except Timeout:
+            raise WorkspaceBusy(
+                f"{read_json(holder, 'another command')} is still writing to {self.root}; wait, or use another --workspace"
+            ) from None
+        try:
+            write_json(holder, f"{who} (process {os.getpid()})")
+            yield
+        finally:
+            lock.release()
+
+    def busy(self) -> bool:
+        try:
+            with FileLock(self.root / "lock", timeout=0):
+                return False
+        except Timeout:
+            return True
+
+    def content_key(self, path: Path) -> str:
+        """A hash of the file's bytes. A large file is read again only when its size or time changes."""
+        info = path.stat()
+        stamp = [info.st_size, info.st_mtime_ns]
+        memo = self.root / "cache" / "hashes" / f"{info.st_dev}-{info.st_ino}.json"
+        large = info.st_size > 16 << 20
+        if large and (known := read_json(memo)) and known[:2] == stamp:
+            return str(known[2])
+        with path.open("rb") as file:
+            key = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        if large:
+            write_json(memo, [*stamp, key])
+        return key
