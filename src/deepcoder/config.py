@@ -40,6 +40,11 @@ class EpisodeConfig(Section):
     max_tool_calls: Count = 4
     observation_characters: Annotated[int, Field(ge=40, le=4000)] = 600
 
+    def tokens(self, reply: int) -> int:
+        """The most that an episode can add to its prompt, taking a character of an observation as a token."""
+        observations = self.max_turns - 1 + (self.max_tool_calls if self.tools else 0)
+        return reply + observations * (reply + self.observation_characters + 64)
+
 
 class RewardConfig(Section):
     format: Weight = 0.0
@@ -161,6 +166,9 @@ class GrpoConfig(TrainerConfig):
     prompts: Count = 8
     samples: Annotated[int, Field(ge=2)] = 8
     updates: Count = 2
+    clip_low: Positive | None = None
+    clip_high: Positive | None = None
+    beta: Weight | None = None
     micro_batch_tokens: Count = 1024
     longest_tests: Count | None = None
     phases: list[Phase] = []
@@ -228,9 +236,3 @@ class Config(Section):
     promote: StageConfig = Field(default_factory=StageConfig)
     compute: ComputeConfig = Field(default_factory=ComputeConfig)
     nightly: NightlyConfig = Field(default_factory=NightlyConfig)
-
-    @property
-    def context_tokens(self) -> int:
-        """The longest episode that any stage may produce, prompt included."""
-        limits = [self.sampling.max_tokens, self.evaluate.max_tokens or 0, *(p.max_tokens for p in self.grpo.phases)]
-        return self.prompt.max_tokens + max(limits)

@@ -1,5 +1,9 @@
 """Failures that are shown as one line, without a traceback."""
 
+import errno
+
+DISK_FULL = "the disk is full; free some space (`deepcoder prune` helps), then run the command again"
+
 
 class DeepcoderError(Exception):
     """Something the user can mend. The message names the cause and the remedy."""
@@ -16,3 +20,12 @@ class SandboxError(DeepcoderError):
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote inside one of ours."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
+
+
+def disk_full(error: BaseException | None) -> bool:
+    """Libraries wrap the operating system's error in their own, or keep only its text."""
+    if error is None:
+        return False
+    signs = ("No space left on device", "Disk quota exceeded", "file write failed", "unexpected pos", "iostream error")
+    told = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or any(sign in str(error) for sign in signs)
+    return told or disk_full(error.__cause__ or error.__context__)

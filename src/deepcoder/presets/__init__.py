@@ -3,6 +3,7 @@
 import difflib
 import tomllib
 from collections.abc import Iterable
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, get_args
 
@@ -23,9 +24,9 @@ def config_name(source: str) -> str:
     return source if source in preset_names() else Path(source).stem
 
 
-def load_config(source: str | None = None, overrides: Iterable[str] = ()) -> Config:
-    """Read a preset or a file, then apply `KEY=VALUE` overrides."""
-    data = _read(source, ()) if source else {}
+def load_config(source: str | dict[str, Any] | None = None, overrides: Iterable[str] = ()) -> Config:
+    """Read a preset, a file or the settings that a run saved, then apply `KEY=VALUE` overrides."""
+    data = _read(source, ()) if isinstance(source, str) else deepcopy(source or {})
     for override in overrides:
         _override(data, override)
     try:
@@ -40,7 +41,9 @@ def _read(source: str, seen: tuple[Path, ...]) -> dict[str, Any]:
     else:
         path = ((seen[-1].parent if seen else Path()) / Path(source).expanduser()).resolve()
     if not path.is_file():
-        raise DeepcoderError(f"no preset or file named {source!r}; give a TOML file or one of {', '.join(preset_names())}")
+        raise DeepcoderError(
+            f"no preset or file named {source!r}; give a TOML file or one of {', '.join(preset_names())}"
+        )
     if path in seen:
         raise DeepcoderError(f"{path} extends itself; remove its `extends` line")
     if path.stat().st_size > MAX_BYTES:

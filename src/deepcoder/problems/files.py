@@ -137,7 +137,9 @@ def _csv(file: IO[bytes], name: str) -> Iterator[Row]:
         before += 1
     else:
         return
-    reader = csv.reader(chain([first], text), delimiter=max(",;\t|", key=first.count), skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        chain([first], text), delimiter=max(",;\t|", key=first.count), skipinitialspace=True, strict=True
+    )
     line = before
     try:
         header = next(reader)
@@ -148,7 +150,9 @@ def _csv(file: IO[bytes], name: str) -> Iterator[Row]:
         for cells in reader:
             location, line = f"{name} line {line + 1}", before + reader.line_num
             if any(cell.strip() for cell in cells[len(header) :]):
-                yield Row(location, error=f"{len(cells)} cells under {len(header)} columns; quote cells with separators")
+                yield Row(
+                    location, error=f"{len(cells)} cells under {len(header)} columns; quote cells with separators"
+                )
             elif any(cell.strip() for cell in cells):
                 yield Row(location, {title: cell for title, cell in zip(header, cells, strict=False) if cell})
     except csv.Error as error:
@@ -164,6 +168,10 @@ def _parquet(path: Path) -> Iterator[Row]:
             batches = file.iter_batches(1, use_threads=False)
             for number, batch in enumerate(batches, 1):
                 location = f"{path.parent.name}/{path.name} row {number}"
-                yield Row(location, error=TOO_LARGE) if batch.nbytes > MAX_ROW_BYTES else Row(location, *batch.to_pylist())
+                yield (
+                    Row(location, error=TOO_LARGE)
+                    if batch.nbytes > MAX_ROW_BYTES
+                    else Row(location, *batch.to_pylist())
+                )
     except pa.ArrowException as error:
         raise OSError(error) from None

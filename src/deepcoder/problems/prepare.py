@@ -51,7 +51,9 @@ def prepare(job: Job, prompt_tokens: Callable[[str], int]) -> dict[str, Any]:
     memory.save_splits()
     job.record("problems", 0, map(asdict, read_problems(job.out)))
     counts = Counter((p.source, p.set_aside or "kept", p.split) for p in read_problems(job.out))
-    kept = {split: sum(n for (_, reason, s), n in counts.items() if (reason, s) == ("kept", split)) for split in _PRIORITY}
+    kept = {
+        split: sum(n for (_, reason, s), n in counts.items() if (reason, s) == ("kept", split)) for split in _PRIORITY
+    }
     return {"counts": [[*key, count] for key, count in sorted(counts.items())], "kept": kept, "judged": auditor.judged}
 
 
@@ -120,7 +122,10 @@ def _carve(groups: dict[str, list[Slot]], memory: Audits, share: float) -> None:
     for name, group in groups.items():
         members = [(slot, slot.key) for slot in group if slot.key and slot.split == "train"]
         given = [memory.splits[key] for _, key in members if key in memory.splits]
-        chosen = any(slot.source not in provided and slot.test_count for slot, _ in members) and int(name, 16) / 16**16 < share
+        chosen = (
+            any(slot.source not in provided and slot.test_count for slot, _ in members)
+            and int(name, 16) / 16**16 < share
+        )
         default: Split = given[0] if given else "validation" if chosen else "train"
         for slot, key in members:
             slot.split = memory.splits.setdefault(key, default)

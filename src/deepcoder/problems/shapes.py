@@ -136,7 +136,10 @@ def _solutions(row: Columns) -> list[str]:
     if isinstance(value, str) and re.match(r"""\s*\{\s*["'](language|solution)""", value):
         value = structured(value, "solutions")
     if isinstance(value, dict):  # CodeContests, as columns
-        value = [{"language": a, "solution": b} for a, b in zip(value.get("language") or [], value.get("solution") or [], strict=False)]
+        value = [
+            {"language": a, "solution": b}
+            for a, b in zip(value.get("language") or [], value.get("solution") or [], strict=False)
+        ]
     if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
         value = [item.get("solution") for item in value if item.get("language") in _PYTHON_3]
     found = _texts(value, "solutions")
@@ -188,7 +191,9 @@ def _function_stub(row: Columns, statement: str, solutions: list[str]) -> Draft:
 
 
 def _assertions_draft(row: Columns, statement: str, suite: Suite, solutions: list[str]) -> Draft:
-    if not _text(row, "starter_code") and not all(re.search(rf"(def|class) {name}\b", statement) for name in suite.names):
+    if not _text(row, "starter_code") and not all(
+        re.search(rf"(def|class) {name}\b", statement) for name in suite.names
+    ):
         return _with_example(statement, suite, solutions)
     public = statements.printed_examples(suite, statement)
     return Draft(statement, (replace(suite, public=public),), tuple(solutions), hint=_starter_hint(row, statement))
@@ -201,7 +206,11 @@ def _starter_hint(row: Columns, statement: str) -> str:
 
 def _tests_and_examples(row: Columns) -> tuple[Any, int]:
     """All tests, and how many at their start the source calls public."""
-    public = as_list(structured(_first(row, "public_test_cases", "public_tests", "examples"), "public tests")) if _has_examples(row) else []
+    public = (
+        as_list(structured(_first(row, "public_test_cases", "public_tests", "examples"), "public tests"))
+        if _has_examples(row)
+        else []
+    )
     hidden = _first(row, "tests", "input_output")
     if isinstance(hidden, str) and re.match(r"\s*(assert|def|import|from)\s", hidden):
         return [hidden], 0

@@ -54,12 +54,16 @@ def resolve(config: SourceConfig) -> list[SourceFile]:
     if location == "starter":
         if unknown := set(subsets) - set(starter.DISTRIBUTIONS):
             raise DeepcoderError(f"the starter set has no {min(unknown)!r}; it has {', '.join(starter.DISTRIBUTIONS)}")
-        return [SourceFile(config.name or "starter", None, config.split, config.model_copy(update={"subsets": subsets}))]
+        return [
+            SourceFile(config.name or "starter", None, config.split, config.model_copy(update={"subsets": subsets}))
+        ]
     if path.is_file():
         name = config.name or re.sub(r"(\.\w+)(\.gz)?$", "", path.name, flags=re.IGNORECASE)
         return [SourceFile(name, path.absolute(), config.split or _split_of_file(path.name), config)]
     if not path.is_dir() and (file_format(location) or not _HUB_ID.fullmatch(location)):
-        raise DeepcoderError(f"no file or folder at {config.path}; give a path, a Hub dataset (owner/name) or `starter`")
+        raise DeepcoderError(
+            f"no file or folder at {config.path}; give a path, a Hub dataset (owner/name) or `starter`"
+        )
     location = str(path.resolve()) if path.is_dir() else location
     try:
         found = _dataset_files(location, subsets, revision)
@@ -72,7 +76,9 @@ def resolve(config: SourceConfig) -> list[SourceFile]:
     except DeepcoderError:
         raise
     except Exception as error:  # the Hub clients raise many unrelated types
-        remedy = "check its README.md and files" if path.is_dir() else "check the name or path, the network and HF_TOKEN"
+        remedy = (
+            "check its README.md and files" if path.is_dir() else "check the name or path, the network and HF_TOKEN"
+        )
         raise DeepcoderError(f"cannot load the dataset {config.path}: {first_line(error)}; {remedy}") from None
 
 

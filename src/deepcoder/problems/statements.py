@@ -9,7 +9,10 @@ _OPENINGS = re.compile(
     r"\A\s*(?:Solve the following coding problem using the programming language \w+:"
     r"|Please solve the programming task below[^\n]*)\s*"
 )
-_CLOSINGS = ("Now solve the problem and return the code.", "The input will be stdin and you should print your solution to stdout")
+_CLOSINGS = (
+    "Now solve the problem and return the code.",
+    "The input will be stdin and you should print your solution to stdout",
+)
 _ANY_CASE = re.compile(
     r"\bin (?:any|either|arbitrary) (?:letter )?(?:case|register)\b(?:s?\s?[(.:;]|,? (?:upper|lower|you|for example|e\.g))"
     r"|(?:print|output)[^.]{0,80}\bin (?:any|either|arbitrary) (?:letter )?(?:case|register)"
@@ -81,9 +84,7 @@ def _printed(suite: Suite, case: Case, text: str) -> bool:
         if not given or given not in text or expected not in text:
             return False
         label = r"(?: ?#?\d++)?[^\w]{1,20}"
-        pattern = (
-            rf"(?i:input){label}(?<![\w-]){re.escape(given)} [^\d]{{0,30}}?(?i:output){label}(?<![\w-]){re.escape(expected)}(?!\S)"
-        )
+        pattern = rf"(?i:input){label}(?<![\w-]){re.escape(given)} [^\d]{{0,30}}?(?i:output){label}(?<![\w-]){re.escape(expected)}(?!\S)"
     else:
         arguments = [_tight(json.dumps(argument, ensure_ascii=False)) for argument in json.loads(case.input)]
         expected = _tight(json.dumps(json.loads(case.output), ensure_ascii=False))

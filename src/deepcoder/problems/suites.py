@@ -87,7 +87,9 @@ def _calls(function: str, arguments: list[Any], results: list[Any]) -> Suite:
         holds_float(given)
     decimals = any([holds_float(result) for result in results])  # noqa: C419 (each result's depth is checked)
     try:
-        cases = tuple(Case(json.dumps(given), json.dumps(result)) for given, result in zip(arguments, results, strict=True))
+        cases = tuple(
+            Case(json.dumps(given), json.dumps(result)) for given, result in zip(arguments, results, strict=True)
+        )
     except TypeError as error:
         raise BadRow(f"a test holds what JSON cannot: {error}") from None
     return Suite("call", cases, (function,), decimals=decimals)

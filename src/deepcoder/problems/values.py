@@ -44,7 +44,9 @@ def holds_float(value: Any) -> bool:
     found, level = False, [value]
     for _ in range(MAX_DEPTH + 1):
         found = found or any(isinstance(item, float) for item in level)
-        containers = (item.values() if isinstance(item, dict) else item for item in level if isinstance(item, list | dict))
+        containers = (
+            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, list | dict)
+        )
         if not (level := [inner for container in containers for inner in container]):
             return found
     raise BadRow(TOO_DEEP)

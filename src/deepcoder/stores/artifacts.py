@@ -54,6 +54,16 @@ def finished(workspace: Workspace, stage: str = "*") -> list[Artifact]:
     return sorted(filter(None, found), key=lambda artifact: artifact.created)
 
 
+def mark_in_use(workspace: Workspace, problems: Artifact) -> None:
+    write_json(workspace.root / "problems.json", problems.id)
+
+
+def problems_in_use(workspace: Workspace) -> Artifact | None:
+    """The `prepare` artifact of the latest command."""
+    name = read_json(workspace.root / "problems.json")
+    return Artifact.read(folder_for(workspace, name)) if name else None
+
+
 def damage(workspace: Workspace, artifact: Artifact) -> str | None:
     """The first file that differs from the manifest."""
     for name, key in artifact.files.items():

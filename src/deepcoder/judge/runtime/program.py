@@ -27,7 +27,9 @@ THREAD_STACK = 64 << 20
 FILENAME = "main.py"
 
 PREDEFINED: dict[str, Any] = {}
-_STARRED = "string re datetime collections heapq bisect copy math random statistics itertools functools operator io json"
+_STARRED = (
+    "string re datetime collections heapq bisect copy math random statistics itertools functools operator io json"
+)
 _NODES = """
 class ListNode:
     def __init__(self, val=0, next=None):

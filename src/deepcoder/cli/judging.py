@@ -1,0 +1,96 @@
+"""Commands about the judge."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from deepcoder.cli.display import err, out, showing_progress, table
+from deepcoder.cli.options import DEFAULT_WORKSPACE, ConfigSource, Overrides, WorkspacePath, opened, overridden
+from deepcoder.errors import DeepcoderError
+
+SandboxName = Annotated[Literal["native", "docker"] | None, typer.Option(help="By default native, where it works.")]
+Workers = Annotated[int | None, typer.Option(min=1, help="Programs judged at once. By default one a core.")]
+
+
+def grade(
+    file: Annotated[Path, typer.Argument(help="Rows that each hold a problem and a `completion`.")],
+    workers: Workers = None,
+    sandbox: SandboxName = None,
+    config: ConfigSource = None,
+    overrides: Overrides = None,
+    workspace: WorkspacePath = DEFAULT_WORKSPACE,
+) -> None:
+    """Judge replies, and print a JSON line for each, in order."""
+    from deepcoder.judge import Judge
+    from deepcoder.presets import load_config
+    from deepcoder.problems.files import read_rows
+    from deepcoder.problems.grading import grade_rows
+
+    settings = load_config(config, overridden(overrides, {"judge.workers": workers, "judge.sandbox": sandbox}))
+    rows = unjudged = 0
+    with Judge(settings.judge) as judge:
+        for graded in grade_rows(read_rows(file), judge):
+            line = (
+                vars(graded.verdict)
+                if graded.verdict
+                else {"status": "invalid", "reward": None, "message": graded.error}
+            )
+            print(
+                json.dumps({"id": graded.id} | {k: v for k, v in line.items() if k != "output"}, default=str),
+                flush=True,
+            )
+            rows += 1
+            if line["reward"] is None:
+                unjudged += 1
+                err(f"{graded.location}: {line['message']}")
+    if not rows:
+        raise DeepcoderError(f"{file} has no rows; each needs a problem and a `completion`")
+    if unjudged:
+        raise typer.Exit(1)
+
+
+def doctor(
+    sandbox: SandboxName = None, overrides: Overrides = None, workspace: WorkspacePath = DEFAULT_WORKSPACE
+) -> None:
+    """Run the sandbox's contract suite, and say which protections are in force on this machine."""
+    from deepcoder.judge.contract import CHECKS, LIMITS, protections
+    from deepcoder.judge.pool import Judge
+    from deepcoder.presets import load_config
+
+    settings = load_config(None, overridden(overrides, {"judge.sandbox": sandbox}))
+    with Judge(settings.judge.model_copy(update=LIMITS)) as judge:
+        for name, state in protections(judge).items():
+            out(f"{name:<12} {state}")
+        out()
+        failed = 0
+        for promise, check in CHECKS.items():
+            fault = check(judge)
+            failed += fault is not None
+            out(f"{'FAILED' if fault else 'ok':<7}a program {promise}" + (f": {fault}" if fault else ""))
+    if failed:
+        raise DeepcoderError(f"{failed} checks failed; do not run untrusted code here, and try the other --sandbox")
+
+
+def regrade(
+    run: Annotated[str | None, typer.Option(metavar="NAME", help="Only the replies that this run made.")] = None,
+    config: ConfigSource = None,
+    overrides: Overrides = None,
+    workspace: WorkspacePath = DEFAULT_WORKSPACE,
+) -> None:
+    """Judge stored replies again, as with --set judge.cpu_seconds=12, and list the flips. Old verdicts stay."""
+    from deepcoder.flows.regrading import regrade as judge_again
+    from deepcoder.presets import load_config
+
+    settings, space = load_config(config, overrides or ()), opened(workspace)
+    with space.writing("regrade"), showing_progress():
+        result = judge_again(space, settings.judge, run)
+    if not result.judged:
+        raise DeepcoderError("there are no stored replies to judge; `deepcoder status` lists the runs")
+    if result.flips:
+        lines = (
+            [f["id"], f["was"], f["now"], "; ".join(f["pairs"] or ()), ", ".join(f["trained_by"])] for f in result.flips
+        )
+        table(("trajectory", "was", "now", "pairs", "checkpoints trained on it"), lines, widest=400)
+    out(f"{len(result.flips)} of {result.judged} verdicts flipped; the `regrades` view holds all the new ones")

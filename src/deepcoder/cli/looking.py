@@ -1,0 +1,123 @@
+"""Commands that only read a workspace, so they work while a run writes to it."""
+
+import csv
+import json
+import math
+import sys
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from deepcoder.cli.display import out, plain, table
+from deepcoder.cli.options import DEFAULT_WORKSPACE, WorkspacePath, opened
+from deepcoder.errors import DeepcoderError
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {str(key): _for_json(item) for key, item in value.items()}
+    return [_for_json(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def sql(
+    query: Annotated[str, typer.Argument(help="DuckDB SQL. docs/store.md lists the views.")],
+    style: Annotated[
+        Literal["table", "csv", "json"], typer.Option("--format", help="How to print the rows.")
+    ] = "table",
+    workspace: WorkspacePath = DEFAULT_WORKSPACE,
+) -> None:
+    """Query the store."""
+    from deepcoder.stores.query import user_query
+
+    with user_query(opened(workspace), query) as (names, rows):
+        if style == "table":
+            table(names, rows)
+        elif style == "csv":
+            writer, shown = csv.writer(sys.stdout, lineterminator="\n"), plain if sys.stdout.isatty() else str
+            writer.writerow(map(shown, names))
+            writer.writerows(["" if value is None else shown(value) for value in row] for row in rows)
+        else:
+            keys = [name if name not in names[:place] else f"{name}_{place}" for place, name in enumerate(names)]
+            print("[", end="")
+            for number, row in enumerate(rows):
+                print(
+                    ",\n" * bool(number) + json.dumps(_for_json(dict(zip(keys, row, strict=True))), default=str), end=""
+                )
+            print("]")
+
+
+def status(workspace: WorkspacePath = DEFAULT_WORKSPACE) -> None:
+    """List the runs, how far each got, and the champion."""
+    from deepcoder.config import STAGES
+    from deepcoder.stores.champions import current
+    from deepcoder.stores.files import read_json
+    from deepcoder.stores.runs import all_runs
+
+    space = opened(workspace)
+    runs, reign = all_runs(space), current(space)
+    writer = read_json(space.root / "holder.json", "") if space.busy() else None
+    lines = []
+    for run in runs:
+        alive = writer and any(writer.startswith(f"the run {name} (") for name in (run.name, run.series))
+        state = "interrupted" if run.state == "running" and not alive else run.state
+        done = " ".join(stage for stage in STAGES if stage in run.stages)
+        lines.append(
+            [run.name, f"{datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M}", state, done, run.decision or ""]
+        )
+    table(("run", "started", "state", "stages done", "decision"), lines) if runs else out("no runs yet")
+    for run in runs:
+        if run.message:
+            out(f"{run.name}: {run.message}")
+    out(f"\nchampion: {workspace / 'champion'} ({reign.model.lineage[-1]})" if reign else "\nno champion yet")
+    if writer:
+        out(f"writing now: {writer}")
+
+
+def show(
+    identifier: Annotated[str, typer.Argument(metavar="ID", help="The id of a trajectory or of a problem.")],
+    workspace: WorkspacePath = DEFAULT_WORKSPACE,
+) -> None:
+    """Print a trajectory's conversation and verdict, or a problem and its audit."""
+    from deepcoder.stores.query import rows
+    from deepcoder.stores.trajectories import read_trajectories
+
+    space = opened(workspace)
+    for episode in read_trajectories(space, "id = ?", identifier):
+        for turn in episode.turns:
+            out(f"--- {turn.role}\n{turn.content}")
+        verdict = episode.verdict
+        where = "" if verdict.failed_test is None else f" on test {verdict.failed_test}"
+        out(f"--- {verdict.status}{where}" + (f": {verdict.message}" if verdict.message else ""))
+        return out(
+            f"problem {episode.problem_id}, reward {episode.reward} {episode.reward_parts}, advantage {episode.advantage}"
+        )
+    for problem in rows(space, "SELECT * FROM {problems} WHERE id = ?", identifier):
+        out(f"{problem['statement']}\n---")
+        names = ("location", "distribution", "split", "kind", "test_count", "marks", "set_aside", "detail")
+        return out("\n".join(f"{name}: {problem[name]}" for name in names if problem[name]))
+    raise DeepcoderError(
+        f'no trajectory or problem has the id {identifier!r}; try: deepcoder sql "SELECT id FROM trajectories LIMIT 5"'
+    )
+
+
+def report(
+    name: Annotated[str | None, typer.Argument(help="The run. By default the latest.")] = None,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="By default runs/NAME/report.html.")] = None,
+    workspace: WorkspacePath = DEFAULT_WORKSPACE,
+) -> None:
+    """Write a run's report as one HTML page, and print its path."""
+    from deepcoder.report.page import write_report
+    from deepcoder.stores.runs import all_runs, run_folder
+
+    space = opened(workspace)
+    runs = [run for run in all_runs(space) if name in (None, run.name)]
+    if not runs:
+        raise DeepcoderError(f"there is no run{f' named {name!r}' if name else ' yet'}; `deepcoder status` lists them")
+    output = output or run_folder(space, runs[-1].name) / "report.html"
+    write_report(space, runs[-1], output)
+    out(output)

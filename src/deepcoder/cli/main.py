@@ -1,0 +1,57 @@
+"""The entry point."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from deepcoder import environment
+from deepcoder.cli import judging, looking, training
+from deepcoder.cli.display import err
+from deepcoder.errors import DISK_FULL, DeepcoderError, disk_full
+
+app = typer.Typer(
+    help="Train a code model on judged rollouts, and promote it only on evidence. Start with: deepcoder run smoke",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (training.run, training.prepare, judging.grade):
+    app.command()(command)
+app.command("eval")(training.evaluate)
+for command in (
+    *(looking.sql, looking.status, looking.show, looking.report),
+    *(training.serve, training.join, judging.doctor, judging.regrade, training.rollback, training.prune),
+):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("deepcoder-pipeline"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    environment.quiet()
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except BrokenPipeError:  # `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if not (isinstance(error, DeepcoderError | OSError) or disk_full(error)):
+            raise
+        err(f"error: {DISK_FULL if disk_full(error) else ' '.join(str(error).splitlines())}")
+        sys.exit(1)

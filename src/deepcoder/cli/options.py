@@ -1,0 +1,39 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from deepcoder.stores.workspace import Workspace
+
+DEFAULT_WORKSPACE = Path("workspace")
+WorkspacePath = Annotated[
+    Path,
+    typer.Option("--workspace", envvar="DEEPCODER_WORKSPACE", metavar="DIR", help="The folder that holds all runs."),
+]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
+]
+ConfigSource = Annotated[
+    str | None, typer.Option("--config", metavar="PRESET_OR_FILE", help="Take settings from here.")
+]
+
+
+def overridden(overrides: list[str] | None, flags: dict[str, object]) -> list[str]:
+    """The `--set` values, then those flags that were given, as settings."""
+    return [*(overrides or ()), *(f"{key}={value}" for key, value in flags.items() if value is not None)]
+
+
+def opened(path: Path, create: bool = False) -> "Workspace":
+    from deepcoder.stores.query import publish_views
+    from deepcoder.stores.workspace import Workspace
+
+    workspace = Workspace.open(path, create)
+    try:
+        publish_views(workspace)
+    except PermissionError:  # someone else's workspace can still be read
+        if create:
+            raise
+    return workspace

@@ -1,0 +1,204 @@
+"""Commands that make and change models."""
+
+import shlex
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from deepcoder.cli.display import err, out, showing_progress, table
+from deepcoder.cli.options import DEFAULT_WORKSPACE, ConfigSource, Overrides, WorkspacePath, opened, overridden
+
+if TYPE_CHECKING:
+    from deepcoder.stores.workspace import Workspace
+
+Stage = Literal["prepare", "sft", "sweep", "curriculum", "dpo", "grpo", "evaluate", "promote"]
+_PRESETS = "smoke, starter, repair, mbpp, deepcoder-1.5b, deepcoder-14b, or a TOML file."
+
+
+def run(
+    config: Annotated[str, typer.Argument(metavar="PRESET_OR_FILE", help=_PRESETS)],
+    name: Annotated[str | None, typer.Option(help="The run's name. By default the config's.")] = None,
+    resume: Annotated[
+        bool, typer.Option("--continue", help="Train on from the last candidate that was not rejected.")
+    ] = False,
+    overrides: Overrides = None,
+    until: Annotated[Stage | None, typer.Option(help="Stop after this stage.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and do nothing.")] = False,
+    workspace: WorkspacePath = DEFAULT_WORKSPACE,
+) -> None:
+    """Run or resume the pipeline. Finished stages are reused."""
+    from deepcoder.presets import load_config
+
+    settings = load_config(config, overrides or ())
+    if dry_run:
+        from deepcoder.flows.plan import plan
+
+        return out("\n".join(plan(settings, until)))
+    from deepcoder.flows.local import run_flow
+
+    space = opened(workspace, create=True)
+    try:
+        with showing_progress():
+            name = run_flow(space, config=config, name=name, continue_training=resume, overrides=overrides, until=until)
+    except KeyboardInterrupt:
+        err("interrupted; the same command resumes")
+        raise typer.Exit(130) from None
+    _print_ending(space, workspace, name)
+
+
+def _print_ending(workspace: "Workspace", typed: Path, name: str) -> None:
+    from deepcoder.report.summary import summarize_run
+    from deepcoder.stores.champions import current
+    from deepcoder.stores.runs import load_run
+
+    finished = load_run(workspace, name)
+    assert finished
+    summary, reign = summarize_run(workspace, finished), current(workspace)
+    out()
+    table(summary.header, summary.table)
+    out(f"\n{summary.decision}\n" if summary.decision else "")
+    if reign:
+        out(f"champion:   {typed / 'champion'} ({reign.model.lineage[-1]})")
+    if finished.state == "completed" and finished.candidate and not (reign and reign.model.id == finished.candidate.id):
+        out(f"candidate:  {typed / finished.candidate.path}")
+    out(f"report:     {typed / 'runs' / name / 'report.html'}")
+    place = "" if typed == DEFAULT_WORKSPACE else f" --workspace {shlex.quote(str(typed))}"
+    query = "SELECT stage, distribution, avg(reward) FROM trajectories GROUP BY ALL ORDER BY ALL"
+    out(f'try:        deepcoder sql "{query}"{place}')
+
+
+def prepare(
+    sources: Annotated[
+        list[str],
+        typer.Argument(metavar="SOURCE...", help="Files, dataset folders, OWNER/NAME[:SUBSET][@REVISION], or starter."),
+    ],
+    train_size: Annotated[int | None, typer.Option(min=0, help="Keep at most this many training problems.")] = None,
+    test_size: Annotated[int | None, typer.Option(min=0, help="Keep at most this many test problems.")] = None,
+    config: ConfigSource = None,
+    overrides: Overrides = None,
+    workspace: WorkspacePath = DEFAULT_WORKSPACE,
+) -> None:
+    """Read and audit problems, and fill the `problems` view."""
+    from deepcoder.flows import standalone
+    from deepcoder.presets import load_config
+    from deepcoder.stores.problems import read_problems
+
+    changes = overridden(overrides, {"prepare.train_size": train_size, "prepare.test_size": test_size})
+    settings = load_config(config, changes)
+    # A source that the config describes keeps its column mapping and name.
+    described = {source.path: source for source in settings.prepare.sources}
+    chosen = type(settings.prepare)(sources=[described.get(path, path) for path in sources]).sources  # type: ignore[misc]
+    settings = settings.model_copy(update={"prepare": settings.prepare.model_copy(update={"sources": chosen})})
+    space = opened(workspace, create=True)
+    with space.writing("prepare"), showing_progress():
+        prepared = standalone.prepare(space, settings)
+    malformed = [problem for problem in read_problems(prepared.path) if problem.set_aside == "malformed"]
+    for problem in malformed[:10]:
+        err(f"set aside {problem.location}: {problem.detail}")
+    counts: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    for source, reason, split, count in prepared.summary["counts"]:
+        counts[source, reason][split] = count
+    splits = ("train", "validation", "test")
+    ordered = sorted(counts, key=lambda key: (key[0], key[1] != "kept", key[1]))
+    table(("source", "outcome", *splits), ([*key, *(counts[key].get(split, 0) for split in splits)] for key in ordered))
+
+
+def evaluate(
+    model: Annotated[str, typer.Option(help="A folder, a Hub model, or the name that the server knows.")],
+    base_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="An OpenAI-compatible server, ending in /v1.")
+    ] = None,
+    split: Annotated[Literal["train", "validation", "test"], typer.Option(help="The problems to use.")] = "test",
+    max_examples: Annotated[int | None, typer.Option(min=1, help="Use at most this many problems.")] = None,
+    config: ConfigSource = None,
+    overrides: Overrides = None,
+    workspace: WorkspacePath = DEFAULT_WORKSPACE,
+) -> None:
+    """Score a model. Without --config, on the problems used last here, with the settings of their run."""
+    from deepcoder.flows import standalone
+    from deepcoder.presets import load_config
+    from deepcoder.report.summary import rate
+    from deepcoder.stores.artifacts import problems_in_use
+    from deepcoder.stores.runs import all_runs
+
+    space = opened(workspace, create=True)
+    data = None if config else problems_in_use(space)
+    saved = [run.config for run in all_runs(space) if data and run.stages.get("prepare") == data.id]
+    settings = load_config(
+        config or next(reversed(saved), None), overridden(overrides, {"evaluate.max_problems": max_examples})
+    )
+    with space.writing("eval"), showing_progress():
+        if data is None or any(change.lstrip().startswith("prepare.") for change in overrides or ()):
+            data = standalone.prepare(space, settings)
+        rows = standalone.evaluate(space, settings, data, model, base_url, split)
+    ks = [k for k, _ in rows[0]["pass_at_k"][1:]] if rows else []
+    table(
+        ("distribution", "problems", "pass@1", *(f"pass@{k}" for k in ks), "cut off"),
+        (
+            [
+                row["distribution"],
+                row["problems"],
+                rate(row),
+                *(f"{dict(row['pass_at_k']).get(k, 0):.1%}" for k in ks),
+                f"{row['truncated_share']:.0%}",
+            ]
+            for row in rows
+        ),
+    )
+
+
+def serve(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="For the Prefect server on loopback.")] = 4200,
+    config: Annotated[
+        str, typer.Option(metavar="PRESET_OR_FILE", help="What the deployments run by default.")
+    ] = "starter",
+    overrides: Overrides = None,
+    workspace: WorkspacePath = DEFAULT_WORKSPACE,
+) -> None:
+    """Serve the `default` and `nightly` deployments. Starts a Prefect server unless PREFECT_API_URL names one."""
+    from deepcoder.flows.local import serve_flow
+    from deepcoder.presets import load_config, preset_names
+
+    settings = load_config(config, overrides or ())
+    source = config if config in preset_names() else str(Path(config).expanduser().resolve())
+    with showing_progress():
+        serve_flow(opened(workspace, create=True), port, settings, {"config": source, "overrides": overrides})
+
+
+def join(
+    rank: Annotated[int, typer.Option(min=1, help="This machine's number. The one that runs the flow is 0.")],
+    workspace: WorkspacePath = DEFAULT_WORKSPACE,
+) -> None:
+    """Lend this machine's GPUs to the trainers of a shared workspace, until stopped."""
+    from deepcoder.tasks import processes
+
+    with showing_progress():
+        processes.join(opened(workspace, create=True), rank)
+
+
+def rollback(workspace: WorkspacePath = DEFAULT_WORKSPACE) -> None:
+    """Restore the champion before this one."""
+    from deepcoder.stores.champions import roll_back
+
+    space = opened(workspace)
+    with space.writing("rollback"):
+        deposed, restored = roll_back(space)
+    out(f"the champion is {restored.model.lineage[-1]} again, in place of {deposed.model.lineage[-1]}")
+
+
+def prune(
+    keep: Annotated[int, typer.Option(min=0, help="Keep every model of this many latest runs.")] = 2,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go.")] = False,
+    workspace: WorkspacePath = DEFAULT_WORKSPACE,
+) -> None:
+    """Remove old models and compact the store. The champion, its predecessor and all trajectories stay."""
+    from deepcoder.flows import pruning
+
+    space = opened(workspace)
+    with space.writing("prune"):
+        for folder in pruning.prunable(space, keep):
+            out(f"{'would remove' if dry_run else 'removing'} {folder.relative_to(space.root)}")
+        if not dry_run:
+            out(f"freed {pruning.prune(space, keep) / 2**20:,.0f} MiB")

@@ -1,0 +1,1 @@
+"""Direct preference optimization on a passing and a failing reply to one problem."""

@@ -1,0 +1,68 @@
+"""The dpo stage."""
+
+import os
+from typing import Any
+
+from deepcoder.dpo.pairs import choose_pairs
+from deepcoder.records import Tokens
+from deepcoder.rollout.chat import Chat
+from deepcoder.rollout.models import load_model
+from deepcoder.rollout.sweep import DRAWS
+from deepcoder.stores.files import read_json
+from deepcoder.stores.job import Job
+from deepcoder.stores.trajectories import read_trajectories
+
+
+def pair_row(chosen: Tokens, rejected: Tokens) -> dict[str, list[int]]:
+    row = {"prompt_ids": list(chosen.prompt)}
+    for side, tokens in (("chosen", chosen), ("rejected", rejected)):
+        row |= {f"{side}_ids": list(tokens.completion), f"{side}_mask": list(tokens.mask)}
+    return row
+
+
+def dpo(job: Job) -> dict[str, Any]:
+    settings, inputs = job.config.dpo, job.inputs
+    replies = list(read_trajectories(job.workspace, "artifact = ?", inputs["sweep"].id)) if "sweep" in inputs else []
+    draws = read_json(inputs["curriculum"].path / DRAWS) if "curriculum" in inputs else None
+    found = choose_pairs(
+        replies, [reply.problem_id for reply in replies] if draws is None else draws, settings.pairs_per_problem
+    )
+    if not found:
+        return {"note": "no problem has both a passing and a failing reply, so its input passes on"}
+    chat = Chat(job.config, job.model_path)
+    wanted = [reply.id for pair in found for reply in (pair.chosen, pair.rejected)]
+    stored = read_trajectories(job.workspace, "list_contains(?, id)", wanted, tokens=True)
+    tokens = {reply.id: reply.tokens or chat.encode(reply.turns) for reply in stored}
+    pairs = [p for p in found if max(len(tokens[p.chosen.id]), len(tokens[p.rejected.id])) <= settings.max_tokens]
+    dropped = f", {len(found) - len(pairs)} dropped as longer than dpo.max_tokens" if len(pairs) < len(found) else ""
+    if not pairs:
+        return {"note": f"no pairs{dropped}, so its input passes on"}
+    if os.environ.get("RANK", "0") == "0":
+        rows = (
+            {"problem_id": p.chosen.problem_id, "chosen_id": p.chosen.id, "rejected_id": p.rejected.id} for p in pairs
+        )
+        job.record("pairs", 0, rows)
+
+    from datasets import Dataset
+    from trl import DPOConfig
+
+    from deepcoder.dpo.trainer import MaskingCollator, PairTrainer
+    from deepcoder.training.arguments import adapter, offline_arguments
+    from deepcoder.training.session import Session
+
+    losses = {"sigmoid": 1.0} | ({"sft": settings.nll_weight} if settings.nll_weight else {})
+    trainer = PairTrainer(
+        args=DPOConfig(
+            **offline_arguments(job, settings),
+            beta=settings.beta,
+            loss_type=list(losses),
+            loss_weights=list(losses.values()),
+            remove_unused_columns=False,
+        ),
+        model=load_model(job.model_path),
+        train_dataset=Dataset.from_list([pair_row(tokens[p.chosen.id], tokens[p.rejected.id]) for p in pairs]),
+        data_collator=MaskingCollator(chat.tokenizer.pad_token_id),
+        processing_class=chat.tokenizer,
+        peft_config=adapter(settings),
+    )
+    return {"pairs": len(pairs), "note": f"{len(pairs)} pairs{dropped}, {Session(job, chat).train(trainer)}"}

@@ -1,0 +1,1 @@
+"""Scores on held-out problems, and the decision to promote."""

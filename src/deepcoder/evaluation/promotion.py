@@ -1,0 +1,87 @@
+"""Decides between a candidate and the champion, on validation problems alone."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+from deepcoder.evaluation.scoring import Score, read_scores
+from deepcoder.evaluation.statistics import Difference
+from deepcoder.stores.job import Job
+
+FIRST_TAIL = 0.025
+# Both looks use the same problems, so they are not independent, and the second must bear the risk alone:
+# 1 - (1 - 0.003) ** 30 is 8.6% over thirty nights.
+CONFIRMING_TAIL = 0.003
+POWER_TAIL = 0.2
+
+
+@dataclass(frozen=True)
+class Decision:
+    decision: Literal["promoted", "rejected", "inconclusive"]
+    reason: str
+    difference: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    smallest_gain: float | None = None  # the true gain that would be confirmed four times in five
+
+
+def _differences(candidate: Sequence[Score], champion: Sequence[Score]) -> dict[str, list[float]]:
+    theirs = {score.problem_id: score.rate for score in champion}
+    differences = defaultdict(list)
+    for score in candidate:
+        if score.problem_id in theirs:
+            differences[score.distribution].append(score.rate - theirs[score.problem_id])
+    return differences
+
+
+def overall(candidate: Sequence[Score], champion: Sequence[Score]) -> Difference | None:
+    values = [value for group in _differences(candidate, champion).values() for value in group]
+    return Difference.of(values) if values else None
+
+
+def clearly_worse(candidate: Sequence[Score], champion: Sequence[Score]) -> bool:
+    difference = overall(candidate, champion)
+    return difference is not None and difference.interval()[1] < 0
+
+
+def look(candidate: Sequence[Score], champion: Sequence[Score], tail: float = FIRST_TAIL) -> Decision:
+    """One comparison. A first look's "promoted" only earns a second."""
+    difference = overall(candidate, champion)
+    if difference is None:
+        return Decision("inconclusive", "there are no validation scores to compare")
+    smallest = min(1.0, difference.margin(CONFIRMING_TAIL) + difference.margin(POWER_TAIL))
+    result = Decision("inconclusive", "the gain is within noise", difference.mean, *difference.interval(), smallest)
+    if difference.interval()[1] < 0:
+        return replace(result, decision="rejected", reason="clearly worse than the champion")
+    groups = _differences(candidate, champion)
+    for name, values in sorted(groups.items()):
+        if Difference.of(values).interval(FIRST_TAIL / len(groups))[1] < 0:
+            return replace(result, decision="rejected", reason=f"clearly worse on {name}")
+    if difference.interval(tail)[0] > 0:
+        return replace(result, decision="promoted", reason="better, and confirmed on fresh samples")
+    return result
+
+
+def decide(
+    first: tuple[Sequence[Score], Sequence[Score]], fresh: tuple[Sequence[Score], Sequence[Score]] | None
+) -> Decision:
+    """After a second look its figures are reported, as the first one's were chosen for being high."""
+    result = look(*first)
+    if result.decision != "promoted":
+        return result
+    second = look(*fresh, CONFIRMING_TAIL) if fresh else result
+    if fresh and second.decision != "inconclusive":
+        return second
+    shown = result if second.difference is None else second
+    return replace(shown, decision="inconclusive", reason="ahead at first, but not confirmed on fresh samples")
+
+
+def promote(job: Job) -> dict[str, Any]:
+    """The promote stage. It only decides; the flow moves the champion."""
+    scores = {name: read_scores(artifact) for name, artifact in job.inputs.items() if artifact.stage == "score"}
+    fresh = (scores["fresh_candidate"], scores["fresh_champion"]) if "fresh_candidate" in scores else None
+    result = decide((scores.get("candidate", []), scores.get("champion", [])), fresh)
+    if job.arguments["champion"] == job.checkpoint.id:
+        result = replace(result, reason="the candidate is the champion")
+    return asdict(result)

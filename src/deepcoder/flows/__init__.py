@@ -1,0 +1,1 @@
+"""The order of the stages, and their life as a Prefect flow."""

@@ -1,0 +1,122 @@
+"""The `deepcoder-pipeline` flow: holds the workspace, picks the run, and records how it ended."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from prefect import flow
+from prefect.artifacts import create_markdown_artifact
+from prefect.states import Completed, State
+
+from deepcoder import environment, progress
+from deepcoder.config import STAGES, Config
+from deepcoder.errors import DISK_FULL, DeepcoderError, disk_full, first_line
+from deepcoder.flows import nights
+from deepcoder.flows.observers import PrefectListener, notify
+from deepcoder.flows.pipeline import stages
+from deepcoder.judge import Judge
+from deepcoder.presets import config_name, load_config
+from deepcoder.report.page import write_report
+from deepcoder.report.summary import summarize_run
+from deepcoder.rollout.rewards import import_function
+from deepcoder.stores import artifacts
+from deepcoder.stores.query import publish_views
+from deepcoder.stores.runs import Run, run_folder, save_run
+from deepcoder.stores.workspace import Workspace, WorkspaceBusy
+from deepcoder.tasks.runner import Runner
+
+COMPACT_PARTS = 500
+
+
+@flow(name="deepcoder-pipeline", persist_result=False)
+def pipeline(
+    config: str = "starter",
+    workspace: str | None = None,
+    name: str | None = None,
+    continue_training: bool = False,
+    overrides: list[str] | None = None,
+    until: str | None = None,
+) -> str | State:
+    """Prepare data, train, evaluate and promote. Returns the run's name.
+
+    Args:
+        config: A preset or a TOML file.
+        workspace: The folder for everything that runs make.
+        name: The run's name or, with `continue_training`, that of the series. By default the config's.
+        continue_training: Go on from the last candidate that was not rejected, under a dated name.
+        overrides: Settings as KEY=VALUE.
+        until: The last stage to run.
+    """
+    environment.quiet()
+    settings, title = load_config(config, overrides or ()), name or config_name(config)
+    if until not in (None, *STAGES):
+        raise DeepcoderError(f"no stage is named {until!r}; the stages are {', '.join(STAGES)}")
+    try:
+        space = Workspace.open(workspace or os.environ.get("DEEPCODER_WORKSPACE", "workspace"), create=True)
+        with space.writing(f"the run {title}"), progress.listening(PrefectListener()):
+            _check(settings)
+            publish_views(space)
+            if continue_training:
+                run = nights.next_night(space, settings, title)
+            else:
+                run = nights.named_run(space, settings, title, config_name(config))
+            title = run.name
+            _carry_out(space, run, settings, until)
+            return title
+    except WorkspaceBusy as busy:
+        if not continue_training:
+            raise
+        notify(settings, "skipped", title, str(busy))
+        return Completed(name="Skipped", message=str(busy))
+    except Exception as error:
+        notify(settings, "failed", title, _cause(error))
+        raise
+
+
+def _cause(error: BaseException) -> str:
+    return DISK_FULL if disk_full(error) else str(error) if isinstance(error, DeepcoderError) else first_line(error)
+
+
+def _check(config: Config) -> None:
+    """Fail now, before any download, on what would fail hours in."""
+    Judge(config.judge).close()
+    for path in filter(None, (config.reward.function, *(getattr(config, stage).implementation for stage in STAGES))):
+        import_function(path)
+    for stage in STAGES:
+        if (
+            (use := getattr(config, stage).use)
+            and use.startswith((".", "/", "~"))
+            and not Path(use).expanduser().is_dir()
+        ):
+            raise DeepcoderError(f"no folder at {use}; check {stage}.use")
+
+
+def _carry_out(workspace: Workspace, run: Run, config: Config, until: str | None) -> None:
+    earlier_state, earlier_decision = run.state, run.stages.get("promote")
+    run.state, run.message = "running", ""
+    run.config = config.model_dump(mode="json", exclude={"nightly": {"webhook"}})
+    save_run(workspace, run)
+    runner, before = Runner(workspace, run, config), dict(run.stages)
+    try:
+        last = next(stage for stage in stages(runner) if stage in (until, STAGES[-1]))
+        unchanged = earlier_state == "completed" and run.stages == before
+        run.state = "completed" if last == STAGES[-1] or unchanged else "stopped"
+    except BaseException as error:
+        failed = isinstance(error, Exception)
+        run.state, run.message = ("failed", _cause(error)) if failed else ("interrupted", "")
+        with suppress(OSError):  # the disk may be full
+            save_run(workspace, run)
+        raise
+    save_run(workspace, run)
+    if sum(1 for _ in workspace.parts.generation.glob("*/*.parquet")) > COMPACT_PARTS:
+        workspace.parts.compact({artifact.id for artifact in artifacts.finished(workspace)})
+        publish_views(workspace)
+    summary = summarize_run(workspace, run)
+    write_report(workspace, run, run_folder(workspace, run.name) / "report.html")
+    create_markdown_artifact(summary.markdown(), "results", f"Results of {run.name}")
+    if (
+        last == STAGES[-1]
+        and run.decision
+        and (earlier_state != "completed" or earlier_decision != run.stages["promote"])
+    ):
+        notify(config, "decision", run.name, summary.decision, decision=run.decision)

@@ -1,0 +1,113 @@
+"""Runs or serves the flow from the command line, starting a Prefect server unless PREFECT_API_URL names one."""
+
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from deepcoder import progress
+from deepcoder.config import Config
+from deepcoder.errors import DeepcoderError, first_line
+from deepcoder.flows.nights import time_zone
+from deepcoder.flows.server import local_server
+from deepcoder.stores.workspace import Workspace
+from deepcoder.tasks.launch import free_port
+
+
+@contextmanager
+def _prefect(workspace: Workspace, port: int | None) -> Iterator[None]:
+    """Without a port, the server and its database are thrown away afterwards: the workspace holds all state."""
+    with ExitStack() as stack:
+        if url := os.environ.get("PREFECT_API_URL"):
+            try:
+                httpx.get(f"{url.rstrip('/')}/health", timeout=20)
+            except (httpx.ConnectError, httpx.TimeoutException, httpx.UnsupportedProtocol) as error:
+                raise DeepcoderError(
+                    f"no Prefect server at {url} ({first_line(error)}); start it, or unset PREFECT_API_URL"
+                ) from None
+        else:
+            if port is None:
+                homes = workspace.root / "cache" / "prefect"
+                if not workspace.busy():
+                    for stale in (home for home in homes.glob("*") if not _alive(home.name.partition("-")[0])):
+                        shutil.rmtree(stale, ignore_errors=True)
+                homes.mkdir(parents=True, exist_ok=True)
+                home = tempfile.TemporaryDirectory(prefix=f"{os.getpid()}-", dir=homes, ignore_cleanup_errors=True)
+                os.environ["PREFECT_HOME"] = stack.enter_context(home)
+                os.environ.setdefault("PREFECT_LOGGING_TO_API_ENABLED", "false")
+            ready = stack.enter_context(local_server(port or free_port(), workspace.root / "prefect.log", port is None))
+            import_module("deepcoder.flows.flow")  # slow, so it is done while the server starts
+            ready()
+        yield
+
+
+def _alive(pid: str) -> bool:
+    import psutil
+
+    return pid.isdigit() and psutil.pid_exists(int(pid))
+
+
+def _log_to(path: Path) -> None:
+    from prefect.logging.configuration import setup_logging
+
+    setup_logging()
+    file = logging.FileHandler(path, delay=True)
+    logging.raiseExceptions = False
+    logging.captureWarnings(True)
+    for logger in (logging.root, *map(logging.getLogger, list(logging.root.manager.loggerDict))):
+        for handler in [handler for handler in logger.handlers if isinstance(handler, logging.StreamHandler)]:
+            logger.removeHandler(handler)
+            logger.addHandler(file)
+
+
+def run_flow(workspace: Workspace, **parameters: Any) -> str:
+    with _prefect(workspace, None):
+        from prefect.events.worker import EventsWorker
+
+        from deepcoder.flows.flow import pipeline
+
+        _log_to(workspace.root / "prefect.log")
+        try:
+            state = pipeline(workspace=str(workspace.root), return_state=True, **parameters)
+        finally:
+            EventsWorker.drain_all(timeout=5)
+        if state.name == "Skipped":
+            raise DeepcoderError(f"this night is skipped: {state.message}")
+        return str(state.result())
+
+
+def serve_flow(workspace: Workspace, port: int, config: Config, parameters: dict[str, Any]) -> None:
+    with _prefect(workspace, port):
+        from prefect import serve
+        from prefect.schedules import Cron
+        from prefect.types.entrypoint import EntrypointType
+
+        from deepcoder.flows.flow import pipeline
+
+        try:
+            schedule = Cron(config.nightly.cron, timezone=time_zone(config).key, slug="nightly")
+        except ValueError:
+            raise DeepcoderError(
+                f'bad setting nightly.cron = {config.nightly.cron!r}: write five fields, as in "0 1 * * *"'
+            ) from None
+        shared = {"workspace": str(workspace.root), **parameters}
+        deployments: list[Any] = [
+            pipeline.to_deployment(name, parameters=values, schedule=when, entrypoint_type=EntrypointType.MODULE_PATH)
+            for name, values, when in (
+                ("default", shared, None),
+                ("nightly", shared | {"continue_training": True}, schedule),
+            )
+        ]
+        progress.say(
+            f"serving deepcoder-pipeline/default and /nightly ({config.nightly.cron}, {config.nightly.timezone})"
+        )
+        progress.say(f"in another shell: export PREFECT_API_URL={os.environ['PREFECT_API_URL']}")
+        progress.say("                  prefect deployment run deepcoder-pipeline/default -p config=smoke --watch")
+        serve(*deployments, print_starting_message=False)

@@ -1,0 +1,95 @@
+"""Which run a command means: a new one, one to resume, or the next night of a series."""
+
+import time
+from datetime import datetime
+from itertools import count
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from deepcoder import progress
+from deepcoder.config import Config
+from deepcoder.errors import DeepcoderError
+from deepcoder.records import Checkpoint
+from deepcoder.rollout.models import resolve_model
+from deepcoder.rollout.sweep import STATE
+from deepcoder.stores import artifacts, champions
+from deepcoder.stores.runs import Run, all_runs, load_run, save_run
+from deepcoder.stores.workspace import Workspace
+
+MAX_RESUMES = 2
+
+
+def time_zone(config: Config) -> ZoneInfo:
+    try:
+        return ZoneInfo(config.nightly.timezone)
+    except (ZoneInfoNotFoundError, ValueError):
+        raise DeepcoderError(
+            f"bad setting nightly.timezone = {config.nightly.timezone!r}: use a name such as Europe/Paris"
+        ) from None
+
+
+def _model_setting(config: Config) -> str:
+    return f"{config.model.name}@{config.model.revision or ''}"
+
+
+def _new_run(workspace: Workspace, config: Config, name: str, series: str, base: Checkpoint | None = None) -> Run:
+    base = base or resolve_model(workspace, config.model.name, config.model.revision)
+    reign = champions.current(workspace)
+    if reign and (workspace.root / base.path).resolve() == reign.folder:
+        base = reign.model
+    experience = [a.id for stage in ("sweep", "grpo") for a in artifacts.finished(workspace, stage)]
+    return Run(name, series, time.time(), base, base, _model_setting(config), experience=experience)
+
+
+def named_run(workspace: Workspace, config: Config, name: str, series: str) -> Run:
+    """A name keeps the model that it began with, until the config names another."""
+    run = load_run(workspace, name)
+    if run and run.model_setting == _model_setting(config):
+        if (workspace.root / run.start.path).exists():
+            return run
+        if run.night:
+            raise DeepcoderError(f"the model that {name} began from has been pruned; use --continue, or another --name")
+    new = _new_run(workspace, config, name, series)
+    new.stages = run.stages if run else {}
+    return new
+
+
+def next_night(workspace: Workspace, config: Config, series: str) -> Run:
+    runs = [run for run in all_runs(workspace) if series in (run.series, run.name)]
+    last = runs[-1] if runs else None
+    if last and last.night and last.state not in ("completed", "abandoned"):
+        if last.resumes < MAX_RESUMES:
+            last.resumes += last.state != "stopped"
+            progress.say(f"finishing {last.name} first")
+            return last
+        last.state = "abandoned"
+        save_run(workspace, last)
+        progress.say(f"giving {last.name} up after {MAX_RESUMES} failed resumes")
+    stem = f"{series}-{datetime.now(time_zone(config)):%Y-%m-%d}"
+    name = next(name for n in count(1) if not load_run(workspace, name := stem if n == 1 else f"{stem}-{n}"))
+    done = [run for run in runs if run.state == "completed" and run.model_setting == _model_setting(config)]
+    base = done[-1].base if done and (workspace.root / done[-1].base.path).exists() else None
+    run = _new_run(workspace, config, name, series, base)
+    run.night = 1 + max((earlier.night for earlier in runs), default=0)
+    if (parent := last_sound(workspace, done)) and parent.candidate:
+        run.start = parent.candidate
+        run.inherited["learned"] = parent.stages["prepare"]
+        progress.say(f"{name} goes on from {parent.name}")
+    for stage in ("curriculum", "grpo") if done else ():  # what was tried counts, even on a night that was rejected
+        if (key := done[-1].stages.get(stage)) and (artifacts.folder_for(workspace, key) / STATE).exists():
+            run.inherited["last_night"] = key
+    return run
+
+
+def last_sound(workspace: Workspace, runs: list[Run]) -> Run | None:
+    """The latest run whose candidate was neither rejected nor built on a champion that was rolled back."""
+    deposed = set(champions.rolled_back(workspace))
+    for run in reversed(runs):
+        sound = run.state == "completed" and run.decision != "rejected"
+        if (
+            sound
+            and run.candidate
+            and deposed.isdisjoint(run.candidate.lineage)
+            and (workspace.root / run.candidate.path).exists()
+        ):
+            return run
+    return None

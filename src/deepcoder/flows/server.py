@@ -1,0 +1,45 @@
+"""A Prefect server on loopback that lives as long as the command does. Import Prefect only inside `local_server`."""
+
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from deepcoder.errors import DeepcoderError
+from deepcoder.tasks.keeper import kept
+
+START_SECONDS = 180
+_BOOT = (
+    "import sys, uvicorn; from prefect.server.api.server import create_app; "
+    "uvicorn.run(create_app(ephemeral=sys.argv[2] == 'True'), host='127.0.0.1', port=int(sys.argv[1]), "
+    "log_level='warning', timeout_keep_alive=120)"
+)
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def local_server(port: int, log: Path, ephemeral: bool) -> Iterator[Callable[[], None]]:
+    """Yields a function that waits until the server answers. An ephemeral one has no UI and no scheduler."""
+    if _listening(port):
+        raise DeepcoderError(
+            f"port {port} is in use; choose another with --port, or set PREFECT_API_URL to use that server"
+        )
+    os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{port}/api"
+    variables = {"PREFECT_UI_STATIC_DIRECTORY": str(log.parent / "cache" / "prefect-ui")}
+    with kept([sys.executable, "-P", "-c", _BOOT, str(port), str(ephemeral)], log, variables) as process:
+
+        def ready() -> None:
+            deadline = time.monotonic() + START_SECONDS
+            while not _listening(port):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise DeepcoderError(f"the Prefect server did not start; see {log}")
+                time.sleep(0.05)
+
+        yield ready

@@ -1,0 +1,165 @@
+"""The grpo stage. At each step: draw problems, play them, store them, and tell the curriculum."""
+
+from dataclasses import asdict
+from typing import Any
+
+from accelerate.utils import gather_object
+from trl import GRPOConfig
+
+from deepcoder import progress
+from deepcoder.curriculum.advantages import with_advantages
+from deepcoder.curriculum.ucb import Curriculum
+from deepcoder.grpo import health
+from deepcoder.grpo.recipes import recipe_for
+from deepcoder.grpo.sampler import Sampler, vllm_arguments
+from deepcoder.grpo.trainer import Collected, RolloutTrainer
+from deepcoder.judge import Judge
+from deepcoder.records import Trajectory, derive_seed
+from deepcoder.rollout.chat import Chat
+from deepcoder.rollout.episodes import Episodes, Group
+from deepcoder.rollout.generator import Diverged, Sampling
+from deepcoder.rollout.models import context_limit, load_model
+from deepcoder.rollout.sweep import STATE, saved_curriculum
+from deepcoder.stores.files import write_json
+from deepcoder.stores.job import Job
+from deepcoder.training.arguments import adapter, trainer_arguments, world_size
+from deepcoder.training.checks import check_judge
+from deepcoder.training.session import Session
+
+DYNAMIC_ROUNDS = 4
+
+
+def reply_limit(job: Job, step: int) -> int:
+    begun = [phase for phase in job.config.grpo.phases if phase.from_step <= step]
+    return max(begun, key=lambda phase: phase.from_step).max_tokens if begun else job.config.sampling.max_tokens
+
+
+def trl_config(job: Job) -> GRPOConfig:
+    config, settings, recipe = job.config, job.config.grpo, recipe_for(job.config.grpo)
+    longest = max(reply_limit(job, step) for step in (1, *(phase.from_step for phase in settings.phases)))
+    context = context_limit(job.model_path, config.prompt.max_tokens + config.episode.tokens(longest))
+    return GRPOConfig(
+        **trainer_arguments(job, settings, settings.updates),
+        **vllm_arguments(config, context),
+        max_steps=settings.steps * settings.updates,
+        steps_per_generation=settings.updates,
+        per_device_train_batch_size=-(-settings.prompts // settings.updates // world_size(job)) * settings.samples,
+        num_generations=settings.samples,
+        max_completion_length=longest,
+        temperature=config.sampling.temperature,
+        loss_type=recipe.loss_type,
+        epsilon=recipe.clip_low,
+        epsilon_high=recipe.clip_high,
+        beta=recipe.beta,
+        lr_scheduler_type="constant",
+        disable_dropout=True,
+        ignore_data_skip=True,
+    )
+
+
+class Loop:
+    """Every rank holds the same curriculum: all draw from one seed, and all see every rollout."""
+
+    def __init__(self, job: Job, judge: Judge) -> None:
+        self.job, self.settings, self.recipe = job, job.config.grpo, recipe_for(job.config.grpo)
+        chat = Chat(job.config, job.model_path)
+        self.session = Session(job, chat, self.settings.updates)
+        saved = self.session.saved
+        self.curriculum = saved_curriculum(job, "curriculum")
+        if "curriculum" in saved:
+            self.curriculum = Curriculum(job.config.curriculum, job.problems(), saved["curriculum"])
+        self.history: list[dict[str, float]] = saved.get("history", [])
+        self.warned: set[str] = set()
+        self.session.extra_state = lambda: {"curriculum": self.curriculum.state(), "history": self.history}
+        self.trainer = RolloutTrainer(
+            args=trl_config(job),
+            model=load_model(job.model_path),
+            collect=self.collect,
+            token_limit=self.settings.micro_batch_tokens,
+            processing_class=chat.tokenizer,
+            peft_config=adapter(self.settings),
+        )
+        self.main: bool = self.trainer.accelerator.is_main_process
+        self.sampler = Sampler(self.trainer, chat.stops, job.config)
+        self.episodes = Episodes(chat, self.sampler.generator, judge, job.workspace.suites, self.settings.longest_tests)
+
+    def collect(self, step: int) -> Collected:
+        arms = self.curriculum.arms()
+        groups: list[Group] = []
+        results: list[list[Trajectory]] = []
+        with self.sampler.current():
+            for _ in range(DYNAMIC_ROUNDS if self.recipe.dynamic_sampling else 1):
+                drawn = self._draw(step, len(groups))
+                played = self._play(step, drawn)
+                self.curriculum.observe(rollout for result in played for rollout in result)
+                groups, results = groups + drawn, results + played
+                signal = [result for result in results if any(rollout.advantage for rollout in result)]
+                if len(signal) >= self.settings.prompts:
+                    break
+        checkpoint = self.job.checkpoint.id if step == 1 else f"{self.job.id}@{step - 1}"
+        rows = self.episodes.rows(groups, results, checkpoint)
+        if self.main:
+            self.job.record("trajectories", step, rows)
+            self.job.record("curriculum", step, map(asdict, arms))
+        metrics = self._watch(health.batch_metrics(results))
+        trained = signal[: self.settings.prompts] if self.recipe.dynamic_sampling else results
+        weighted = zip(trained, self.recipe.loss_advantages(trained), strict=True)
+        return Collected(
+            [
+                [(r.tokens, a) for r, a in zip(*pair, strict=True) if r.tokens and r.reward is not None]
+                for pair in weighted
+            ],
+            metrics,
+        )
+
+    def _draw(self, step: int, first: int) -> list[Group]:
+        seed = derive_seed(self.job.config.seed, "grpo", step, first)
+        return [
+            Group(
+                f"{self.job.id}-{step:05d}-{n:04d}",
+                p,
+                self.curriculum.distribution(p),
+                self.settings.samples,
+                derive_seed(seed, n),
+            )
+            for n, p in enumerate(self.curriculum.choose(self.settings.prompts, seed), first)
+        ]
+
+    def _play(self, step: int, groups: list[Group]) -> list[list[Trajectory]]:
+        accelerator = self.trainer.accelerator
+        mine = groups[accelerator.process_index :: accelerator.num_processes]
+        mine = (groups if self.main else []) if self.sampler.central else mine
+        sampling = Sampling(reply_limit(self.job, step), self.job.config.sampling.temperature)
+        played: list[Any]
+        try:
+            played = self.episodes.run(mine, sampling, lambda _: self.session.report(self.trainer.state))
+        except Diverged as error:
+            played = [error]
+        played = gather_object(played)
+        for failure in (result for result in played if isinstance(result, Diverged)):
+            raise failure
+        played.sort(key=lambda result: result[0].group_id)
+        return [with_advantages(result, self.recipe.filter_overlong) for result in played]
+
+    def _watch(self, metrics: dict[str, float]) -> dict[str, float]:
+        latest = next(iter(self.trainer.state.log_history[-1:]), {})
+        self.history.append(metrics | {health.MISMATCH: latest.get(health.MISMATCH) or 0.0})
+        alarms = health.alarms(self.history)
+        for name in sorted(alarms.keys() - self.warned) if self.main else ():
+            progress.say(f"warning: at GRPO step {len(self.history)}, {alarms[name]}")
+        self.warned |= alarms.keys()
+        if health.stalled(self.history, self.settings.patience):
+            self.session.stop_reason = f"no group carried any signal for {self.settings.patience} steps"
+        return metrics | {f"warning/{name}": 1.0 for name in alarms}
+
+
+def grpo(job: Job) -> dict[str, Any]:
+    if not job.problems():
+        return {"note": "no training problems, so its input passes on"}
+    with Judge(job.config.judge) as judge:
+        check_judge(job, judge)
+        loop = Loop(job, judge)
+        note = loop.session.train(loop.trainer)
+    if loop.main:
+        write_json(job.out / STATE, loop.curriculum.state())
+    return {"note": note}

@@ -1,0 +1,74 @@
+"""The table and the sentences with which a run ends."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from deepcoder.config import STAGES
+from deepcoder.stores.artifacts import Artifact, folder_for
+from deepcoder.stores.query import rows
+from deepcoder.stores.runs import Run
+from deepcoder.stores.workspace import Workspace
+
+
+def duration(seconds: float) -> str:
+    whole = round(seconds)
+    return f"{whole // 3600}h {whole // 60 % 60:02d}m" if whole >= 3600 else f"{whole // 60}m {whole % 60:02d}s"
+
+
+def rate(row: dict[str, Any] | None) -> str:
+    if not row:
+        return ""
+    return f"{row['pass_at_1']:.1%}" + (
+        "" if row["ci_low"] is None else f" ({row['ci_low']:.0%} to {row['ci_high']:.0%})"
+    )
+
+
+def decision_sentence(row: dict[str, Any]) -> str:
+    sentence = f"{row['decision']}: {row['reason'] or 'no reason given'}."
+    if None not in (row["difference"], row["ci_low"], row["ci_high"]):
+        gain, low, high = (100 * row[name] for name in ("difference", "ci_low", "ci_high"))
+        sentence += f" Against the champion on validation: {gain:+.1f} points ({low:+.1f} to {high:+.1f})."
+    if row["smallest_gain"] is not None:
+        sentence += (
+            f" The smallest gain that this validation set can show is about {100 * row['smallest_gain']:.0f} points."
+        )
+    return sentence
+
+
+@dataclass(frozen=True)
+class Summary:
+    header: list[str]
+    table: list[list[str]]
+    decision: str
+
+    def markdown(self) -> str:
+        lines = [self.header, ["---"] * len(self.header), *self.table]
+        plain = self.decision.translate({ord(mark): f"&#{ord(mark)};" for mark in "<>[]`*_"})
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines) + f"\n\n{plain}"
+
+
+def summarize_run(workspace: Workspace, run: Run) -> Summary:
+    totals = rows(workspace, "SELECT * FROM {evaluations} WHERE run = ? AND distribution = 'all'", run.name)
+    scores = (
+        {(row["stage"], row["split"]): row for row in totals}
+        if run.state == "completed" or "evaluate" in run.stages
+        else {}
+    )
+    sizes = {
+        split: row["problems"] for (_, split), row in sorted(scores.items(), key=lambda item: item[0][1], reverse=True)
+    }
+
+    def seconds(names: set[str]) -> float:
+        found = (Artifact.read(folder_for(workspace, name)) for name in names)
+        return sum(artifact.seconds for artifact in found if artifact)
+
+    table = []
+    for stage in ("prepare", "base", *STAGES[1:-1]):
+        cells = [rate(scores.get((stage, split))) for split in sizes]
+        names = {key for name, key in run.stages.items() if name.partition("-")[0] == stage}
+        names |= {row["artifact"] for row in totals if row["artifact"]} if stage == "evaluate" else set()
+        if any(cells) or stage in run.stages:
+            table.append([stage, *cells, duration(seconds(names)) if names else ""])
+    decided = rows(workspace, "SELECT * FROM {promotions} WHERE run = ?", run.name) if run.state == "completed" else []
+    header = ["stage", *(f"{split} pass@1, {size} problems" for split, size in sizes.items()), "time"]
+    return Summary(header, table, decision_sentence(decided[0]) if decided else "")

@@ -1,0 +1,189 @@
+"""The episode loop: generate, run tools and examples, judge. Each episode moves on as soon as its own wait is over."""
+
+from collections.abc import Callable, Sequence
+from collections.abc import Generator as Coroutine
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from queue import SimpleQueue
+from typing import Any
+
+from deepcoder.errors import DeepcoderError
+from deepcoder.judge import Judge
+from deepcoder.judge.pool import judge_version
+from deepcoder.records import Problem, Suite, Tokens, Trajectory, Turn, Verdict, derive_seed
+from deepcoder.rollout import feedback
+from deepcoder.rollout.chat import Chat, TextChat
+from deepcoder.rollout.generator import Generator, Reply, Request, Sampling
+from deepcoder.rollout.rewards import reward_parts
+from deepcoder.rollout.tools import ToolCall
+from deepcoder.stores.suites import Suites
+from deepcoder.stores.trajectories import to_row
+
+MAX_UNSCORED = 0.02
+Episode = Coroutine[Request | Future[Verdict], Any, Trajectory]
+
+
+@dataclass(frozen=True)
+class Group:
+    """Several samples for one problem."""
+
+    id: str
+    problem: Problem
+    distribution: str
+    samples: int
+    seed: int
+
+
+class Episodes:
+    def __init__(
+        self, chat: TextChat, generator: Generator, judge: Judge, suites: Suites, longest_tests: int | None = None
+    ) -> None:
+        self.chat, self.generator, self.judge, self.longest_tests = chat, generator, judge, longest_tests
+        self.config = chat.config
+        self.repairable = self.config.episode.max_turns > 1
+        self.tokenizing = chat if isinstance(chat, Chat) and generator.takes_tokens else None
+        self.seen = self.unscored = 0
+
+        @lru_cache(maxsize=16)
+        def load(key: str) -> tuple[Suite | None, Suite]:
+            suite = suites.get(key)
+            examples = feedback.examples_and_hidden(suite)[0] if self.repairable else None
+            return examples, feedback.training_suite(suite, self.repairable, longest_tests)
+
+        self._suites = load
+
+    def run(
+        self, groups: Sequence[Group], sampling: Sampling, on_finish: Callable[[int], None] = lambda count: None
+    ) -> list[list[Trajectory]]:
+        places = [(group, sample) for group in groups for sample in range(group.samples)]
+        episodes = [self._episode(key, group, sample, sampling) for key, (group, sample) in enumerate(places)]
+        finished: dict[int, Trajectory] = {}
+        judged: SimpleQueue[tuple[int, Future[Verdict]]] = SimpleQueue()
+        generating = 0
+
+        def resume(key: int, value: Reply | Verdict | None) -> None:
+            nonlocal generating
+            try:
+                wanted = episodes[key].send(value)
+            except StopIteration as end:
+                finished[key] = end.value
+                return on_finish(len(finished))
+            if isinstance(wanted, Request):
+                generating += 1
+                self.generator.submit(wanted)
+            else:
+                wanted.add_done_callback(lambda future: judged.put((key, future)))
+
+        for key in range(len(episodes)):
+            resume(key, None)
+        while len(finished) < len(episodes):
+            if generating and judged.empty():
+                for reply in self.generator.step():
+                    generating -= 1
+                    resume(reply.key, reply)
+            else:
+                key, future = judged.get()
+                resume(key, future.result())
+        ordered = (finished[key] for key in range(len(episodes)))
+        return [[next(ordered) for _ in range(group.samples)] for group in groups]
+
+    def rows(
+        self, groups: Sequence[Group], results: Sequence[Sequence[Trajectory]], checkpoint: str
+    ) -> list[dict[str, Any]]:
+        """The store's rows for these results. Refuses to go on once too many are unscored."""
+        lost = [rollout for result in results for rollout in result if rollout.reward is None]
+        self.seen, self.unscored = self.seen + sum(map(len, results)), self.unscored + len(lost)
+        if lost and self.unscored > MAX_UNSCORED * self.seen:
+            raise DeepcoderError(
+                f"{self.unscored} of {self.seen} replies could not be judged ({lost[0].verdict.message}); "
+                "run `deepcoder doctor`, then the command again"
+            )
+        common = {
+            "checkpoint": checkpoint,
+            "judge_version": judge_version(self.config.judge),
+            "longest_tests": self.longest_tests,
+            "repairable": self.repairable,
+        }
+        return [
+            to_row(rollout) | common | {"suite_key": group.problem.suite_key}
+            for group, result in zip(groups, results, strict=True)
+            for rollout in result
+        ]
+
+    def _episode(self, key: int, group: Group, sample: int, sampling: Sampling) -> Episode:
+        chat, tokenizing, settings = self.chat, self.tokenizing, self.config.episode
+        turns = chat.opening(group.problem.statement)
+        tokens = Tokens(tokenizing.prompt(turns) if tokenizing else ())
+        calls: list[ToolCall] = []
+        lengths: list[int] = []
+        repairs = 0
+        verdict: Verdict | None = None
+        while True:
+            context = tokens.prompt + tokens.completion
+            reply: Reply = yield Request(key, turns, context, sampling, derive_seed(group.seed, sample, len(turns)))
+            text = tokenizing.text(reply.ids) if tokenizing else reply.text or ""
+            turns, tokens = (*turns, Turn("assistant", text)), _extended(tokens, reply.ids, reply.logprobs)
+            lengths.append(len(reply.ids) or reply.token_count)
+            # A server that parses the reasoning out of a reply has already closed it.
+            opened = chat.reasoning_opened and (bool(tokenizing) or reply.finish_reason == "length")
+            if reply.finish_reason != "stop":
+                break
+            if asked := chat.tool_calls(text, reply.ids, context)[: settings.max_tool_calls - len(calls)]:
+                calls += asked
+                results = []
+                for call in asked:
+                    ran: Verdict | None = None if call.error else (yield self.judge.execute(call.code))
+                    verdict = ran if ran and ran.reward is None else verdict
+                    share = max(8, settings.observation_characters // len(asked))
+                    results.append(feedback.tool_result(ran, share) if ran else str(call.error))
+                observation = Turn("tool", chat.defused("\n".join(results)))
+            elif repairs + 1 < settings.max_turns and (examples := self._suites(group.problem.suite_key)[0]):
+                tried: Verdict = yield self.judge.submit(examples, text, opened)
+                verdict = tried if tried.reward is None else None
+                if tried.status == "passed" or verdict:
+                    break
+                repairs += 1
+                request = feedback.repair_request(examples, tried, settings.observation_characters)
+                observation = Turn("user", chat.defused(request))
+            else:
+                break
+            if verdict:  # the sandbox failed on the way, so the episode is not the model's to answer for
+                break
+            turns = (*turns, observation)
+            if tokenizing:
+                tokens = _extended(tokens, tokenizing.bridge(observation, reply.ids[-1]), None)
+        hidden = self._suites(group.problem.suite_key)[1]
+        gap = 1 / len(hidden.cases) if self.config.judge.reward == "fraction" else 1.0
+        final: Verdict = verdict or (yield self.judge.submit(hidden, text, opened))
+        episode = Trajectory(
+            id=f"{group.id}-{sample}",
+            problem_id=group.problem.id,
+            distribution=group.distribution,
+            group_id=group.id,
+            turns=turns,
+            tokens=tokens if tokenizing else None,
+            finish_reason=reply.finish_reason,
+            completion_tokens=sum(lengths),
+            verdict=replace(final, output=""),
+            reward=final.reward,
+            reasoning_opened=opened,
+        )
+        parts = reward_parts(
+            self.config.reward,
+            group.problem,
+            episode,
+            length_share=max(lengths) / sampling.max_tokens,
+            repairs=repairs,
+            bad_calls=len(calls) - len({call.code for call in calls if not call.error}),
+            gap=gap,
+        )
+        return replace(episode, reward=sum(parts.values()) if parts else None, reward_parts=parts)
+
+
+def _extended(tokens: Tokens, ids: tuple[int, ...], logprobs: tuple[float, ...] | None) -> Tokens:
+    """Without log-probabilities, the tokens are an observation's."""
+    mask = (int(logprobs is not None),) * len(ids)
+    return Tokens(
+        tokens.prompt, tokens.completion + ids, tokens.mask + mask, tokens.logprobs + (logprobs or (0.0,) * len(ids))
+    )

@@ -1,0 +1,70 @@
+"""What the episode loop asks of a generator."""
+
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Protocol
+
+from deepcoder.errors import DeepcoderError
+from deepcoder.records import Turn
+
+
+class Diverged(DeepcoderError):
+    """The model's numbers are no longer finite."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_tokens: int
+    temperature: float
+    top_p: float = 1.0
+
+
+@dataclass(frozen=True)
+class Request:
+    key: int
+    turns: tuple[Turn, ...]
+    ids: tuple[int, ...]  # the same turns as tokens; empty for a generator that takes text
+    sampling: Sampling
+    seed: int
+
+
+@dataclass(frozen=True)
+class Reply:
+    """Tokens, the closing one included, or else text with the server's count of tokens."""
+
+    key: int
+    finish_reason: str  # "stop" or "length"
+    ids: tuple[int, ...] = ()
+    logprobs: tuple[float, ...] = ()
+    text: str | None = None
+    token_count: int = 0
+
+
+class Generator(Protocol):
+    """Requests may be added at any time, so that no episode waits for another."""
+
+    takes_tokens: bool
+
+    def submit(self, request: Request) -> None: ...
+
+    def step(self) -> list[Reply]:
+        """Work for a moment, and return the replies that have finished, if any."""
+
+
+class ThreadedGenerator:
+    """A generator out of a blocking call, such as a request to a server."""
+
+    def __init__(self, call: Callable[[Request], Reply], concurrency: int, takes_tokens: bool) -> None:
+        self._call, self.takes_tokens = call, takes_tokens
+        self._threads = ThreadPoolExecutor(concurrency, "generate")
+        self._pending: set[Future[Reply]] = set()
+
+    def submit(self, request: Request) -> None:
+        self._pending.add(self._threads.submit(self._call, request))
+
+    def step(self) -> list[Reply]:
+        done, self._pending = wait(self._pending, 0.05, FIRST_COMPLETED)
+        if any(future.exception() for future in done):
+            self._threads.shutdown(wait=False, cancel_futures=True)
+        return [future.result() for future in done]

@@ -1,0 +1,103 @@
+"""Finding, identifying and loading models."""
+
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+from deepcoder import progress
+from deepcoder.config import ComputeConfig
+from deepcoder.errors import DeepcoderError, first_line
+from deepcoder.records import Checkpoint, digest
+from deepcoder.stores.files import read_json
+from deepcoder.stores.workspace import Workspace
+
+_TEXT_FILES = (".json", ".txt", ".jinja", ".model", ".tiktoken")
+_WEIGHT_FILES = (".safetensors",)
+
+
+def model_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.suffix in _TEXT_FILES + _WEIGHT_FILES)
+
+
+def resolve_model(workspace: Workspace, name: str, revision: str | None = None, weights: bool = True) -> Checkpoint:
+    """A folder is known by its content, and a Hub model by its commit."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        folder = folder.resolve()
+        identity = digest([(path.name, workspace.content_key(path)) for path in model_files(folder)])
+    else:
+        folder = _download(name, revision, _TEXT_FILES + _WEIGHT_FILES * weights)
+        identity = digest(name, folder.name)
+    if not (folder / "config.json").is_file() or (weights and not any(folder.glob("*.safetensors"))):
+        raise DeepcoderError(
+            f"{name} is not a model: it needs config.json and safetensors weights (merge an adapter first)"
+        )
+    inside = folder.is_relative_to(workspace.root)
+    return Checkpoint(f"model-{identity}", str(folder.relative_to(workspace.root) if inside else folder), (name,))
+
+
+def _download(name: str, revision: str | None, suffixes: tuple[str, ...]) -> Path:
+    if name.startswith((".", "/", "~")):
+        raise DeepcoderError(f"no model folder at {name}; check the path")
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    disable_progress_bars()
+    progress.advance(f"fetching {name}", 0, None)
+    try:
+        patterns = [f"*{suffix}" for suffix in suffixes]
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"))
+    except Exception as error:  # the Hub client raises many unrelated types
+        raise DeepcoderError(
+            f"{name} is no folder, and the Hub did not give it ({first_line(error)}); check the name, the network and HF_TOKEN"
+        ) from None
+    finally:
+        progress.advance(f"fetching {name}", 1, 1)
+
+
+def pick_device(compute: ComputeConfig) -> str:
+    import torch
+
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if compute.device != "auto" and not present[compute.device]:
+        raise DeepcoderError(f"compute.device is {compute.device}, but torch finds no such device; set it to auto")
+    return next(name for name, there in present.items() if there and compute.device in ("auto", name))
+
+
+def uses_bfloat16(device: str) -> bool:
+    import torch
+
+    return device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def uses_vllm(compute: ComputeConfig) -> bool:
+    installed = importlib.util.find_spec("vllm") is not None
+    if compute.generator == "vllm" and not installed:
+        raise DeepcoderError(
+            "compute.generator is vllm, which is not installed; run `make install EXTRAS=gpu`, or set it to auto"
+        )
+    return compute.generator == "vllm" or (compute.generator == "auto" and installed and pick_device(compute) == "cuda")
+
+
+def load_model(folder: Path, dtype: str = "float32") -> Any:
+    from safetensors import SafetensorError
+    from transformers import AutoModelForCausalLM
+
+    try:
+        return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+    except (OSError, ValueError, SafetensorError) as error:
+        raise DeepcoderError(f"cannot load the model in {folder}: {first_line(error)}") from None
+
+
+def attends_to_everything(model: Any) -> bool:
+    """Whether every layer is plain causal attention, so that sequences can share the work on a common prefix."""
+    config = model.config
+    layers = getattr(config, "layer_types", None) or ()
+    windowed = getattr(config, "sliding_window", None) and not layers
+    special = getattr(config, "attn_logit_softcapping", None) or getattr(config, "layers_block_type", None)
+    plain = set(layers) <= {"full_attention"} and not (windowed or special or getattr(model, "_is_stateful", False))
+    return bool(plain and model._supports_attention_backend and config._attn_implementation == "sdpa")
+
+
+def context_limit(folder: Path, wanted: int) -> int:
+    return min(wanted, int(read_json(folder / "config.json").get("max_position_embeddings") or wanted))

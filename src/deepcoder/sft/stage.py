@@ -1,0 +1,44 @@
+"""The sft stage: TRL's SFTTrainer, with loss on the model's tokens only."""
+
+from typing import Any
+
+from deepcoder.records import Tokens
+from deepcoder.rollout.chat import Chat
+from deepcoder.rollout.models import load_model
+from deepcoder.sft.examples import examples
+from deepcoder.stores.job import Job
+from deepcoder.training.checks import check_targets
+
+IGNORED = -100
+
+
+def labelled(tokens: Tokens) -> dict[str, list[int]]:
+    labels = [token if own else IGNORED for token, own in zip(tokens.completion, tokens.mask, strict=True)]
+    return {"input_ids": [*tokens.prompt, *tokens.completion], "labels": [IGNORED] * len(tokens.prompt) + labels}
+
+
+def sft(job: Job) -> dict[str, Any]:
+    settings, chat = job.config.sft, Chat(job.config, job.model_path)
+    found = list(examples(job, chat))
+    fitting = [example for example in found if len(example.tokens) <= settings.max_tokens]
+    dropped = (
+        f", {len(found) - len(fitting)} dropped as longer than sft.max_tokens" if len(fitting) < len(found) else ""
+    )
+    if not fitting:
+        return {"note": f"no new examples to learn from{dropped}, so its input passes on"}
+    check_targets(chat, [example.tokens for example in fitting], [example.reply for example in fitting])
+
+    from datasets import Dataset
+    from trl import SFTConfig, SFTTrainer
+
+    from deepcoder.training.arguments import adapter, offline_arguments
+    from deepcoder.training.session import Session
+
+    trainer = SFTTrainer(
+        args=SFTConfig(**offline_arguments(job, settings), dataset_kwargs={"skip_prepare_dataset": True}),
+        model=load_model(job.model_path),
+        train_dataset=Dataset.from_list([labelled(example.tokens) for example in fitting]),
+        processing_class=chat.tokenizer,
+        peft_config=adapter(settings),
+    )
+    return {"examples": len(fitting), "note": f"{len(fitting)} examples{dropped}, {Session(job, chat).train(trainer)}"}

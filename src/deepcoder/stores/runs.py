@@ -1,0 +1,77 @@
+"""What each named run fixed when it began, and how far it got."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from deepcoder.errors import DeepcoderError
+from deepcoder.records import Checkpoint
+from deepcoder.stores.files import read_json, write_json
+from deepcoder.stores.workspace import Workspace
+
+_PACKAGES = {"deepcoder-pipeline", "torch", "transformers", "trl", "peft", "vllm", "prefect", "duckdb"}
+
+
+@dataclass
+class Run:
+    name: str
+    series: str  # the nights of one series build on each other
+    started: float
+    base: Checkpoint
+    start: Checkpoint
+    model_setting: str
+    night: int = 0
+    state: str = "running"  # then completed, stopped (by --until), interrupted, failed or abandoned
+    message: str = ""
+    resumes: int = 0
+    config: dict[str, Any] = field(default_factory=dict)
+    inherited: dict[str, str] = field(default_factory=dict)  # artifacts of earlier nights
+    experience: list[str] = field(default_factory=list)  # artifacts whose trajectories SFT may use
+    stages: dict[str, str] = field(default_factory=dict)
+    rivals: dict[str, Checkpoint] = field(default_factory=dict)  # the champion that each candidate faces
+    candidate: Checkpoint | None = None
+    decision: str | None = None
+
+
+def run_folder(workspace: Workspace, name: str) -> Path:
+    if not re.fullmatch(r"\w[\w.+ -]{0,99}", name):
+        raise DeepcoderError(f"{name!r} cannot name a run; give --name up to 100 letters, digits, dots and dashes")
+    return workspace.root / "runs" / name
+
+
+def load_run(workspace: Workspace, name: str) -> Run | None:
+    data = read_json(run_folder(workspace, name) / "run.json")
+    if data is None:
+        return None
+    models = {key: data[key] and Checkpoint.from_json(data[key]) for key in ("base", "start", "candidate")}
+    rivals = {key: Checkpoint.from_json(value) for key, value in data["rivals"].items()}
+    return Run(**data | models | {"rivals": rivals})
+
+
+def all_runs(workspace: Workspace) -> list[Run]:
+    """Oldest first."""
+    found = (load_run(workspace, path.parent.name) for path in workspace.root.glob("runs/*/run.json"))
+    return sorted(filter(None, found), key=lambda run: run.started)
+
+
+def _versions() -> dict[str, str]:
+    found = (next(iter(metadata.distributions(name=name)), None) for name in sorted(_PACKAGES))
+    return {package.name: package.version for package in found if package}
+
+
+def save_run(workspace: Workspace, run: Run) -> None:
+    write_json(run_folder(workspace, run.name) / "run.json", asdict(run))
+    row = {
+        "run": run.name,
+        "started_at": datetime.fromtimestamp(run.started, UTC).replace(tzinfo=None),
+        "state": run.state,
+        "config": json.dumps(run.config),
+        "versions": json.dumps(_versions()),
+        "starting_model": run.start.lineage[-1],
+        "message": run.message,
+    }
+    workspace.parts.write("runs", f"run.{run.name}", [row])

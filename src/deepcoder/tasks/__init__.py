@@ -1,0 +1,1 @@
+"""Runs one stage: reuse it or do it, in a child process, with a retry and a deadline."""

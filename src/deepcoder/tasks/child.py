@@ -1,0 +1,67 @@
+"""The process in which a stage runs: `python -m deepcoder.tasks.child JOB_FILE`."""
+
+import errno
+import json
+import os
+import pickle
+import sys
+import time
+import traceback
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from deepcoder import environment, progress
+from deepcoder.errors import DeepcoderError, disk_full, first_line
+from deepcoder.rollout.rewards import import_function
+from deepcoder.stores.files import write_json
+from deepcoder.stores.job import Job
+from deepcoder.tasks.identity import STAGES, implementation
+
+
+def call_stage(job: Job) -> dict[str, Any]:
+    if path := implementation(job):
+        from deepcoder.tasks import swapped
+
+        return swapped.call(job, path)
+    summary: dict[str, Any] = import_function(STAGES[job.stage].function)(job)
+    return summary
+
+
+def main() -> int:
+    environment.quiet()
+    path = Path(sys.argv[1])
+    job: Job = pickle.loads(path.read_bytes())
+    rank = os.environ.get("RANK", "0")
+    last = 0.0
+
+    def tell_parent(event: progress.Event) -> None:
+        nonlocal last
+        if event.done in (None, 0, event.total) or time.monotonic() - last > 0.2:
+            last = time.monotonic()
+            with path.with_suffix(".events").open("a") as events:
+                events.write(json.dumps(asdict(event)) + "\n")
+
+    try:
+        with progress.listening(tell_parent if rank == "0" else lambda event: None):
+            summary = call_stage(job)
+        if rank == "0":
+            write_json(path.with_suffix(".result"), summary)
+    except Exception as error:
+        traceback.print_exc()
+        if disk_full(error):
+            return errno.ENOSPC
+        known = isinstance(error, DeepcoderError)
+        message = str(error) if known else f"{type(error).__name__}: {first_line(error)}"
+        if not path.with_suffix(".error").exists():  # the first rank to fail knows the cause
+            write_json(path.with_suffix(".error"), {"message": message, "known": known})
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    status = main()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if status:  # requests in flight and stuck collectives must not hold up a failure
+        os._exit(status)

@@ -1,0 +1,50 @@
+"""Reuses a stage's artifact, or makes it."""
+
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from deepcoder import progress
+from deepcoder.report.summary import duration
+from deepcoder.stores import artifacts
+from deepcoder.stores.artifacts import MANIFEST, WORK, Artifact
+from deepcoder.stores.job import Job
+from deepcoder.tasks.child import call_stage
+from deepcoder.tasks.identity import STAGES, identity, implementation, reason
+from deepcoder.tasks.processes import run_in_children
+
+
+def execute(job: Job, log: Path, before: Artifact | None = None, cutoff: float | None = None) -> Artifact:
+    """`before` is the artifact that this one takes the place of, by which the rerun is explained."""
+    known, workspace, label = identity(job), job.workspace, job.arguments.get("label", job.stage)
+    job = replace(job, id=artifacts.artifact_id(job.stage, known))
+    chatty = job.stage != "score"
+    if (job.out / MANIFEST).exists():
+        found = Artifact.read(job.out)
+        fault = artifacts.damage(workspace, found) if found else MANIFEST
+        if found and not fault:
+            shutil.rmtree(job.work, ignore_errors=True)
+            if chatty:
+                progress.say(f"{label}: reused")
+            return found
+        progress.say(f"{label}: running again, as {fault} of {job.id} is damaged")
+        workspace.parts.discard(job.id)
+        artifacts.remove(job.out)
+    elif chatty:
+        why = f" ({reason(before.identity, known)})" if before and before.identity != known else ""
+        progress.say(f"{label}: {'resuming' if job.work.exists() else 'running'}{why}")
+    job.work.mkdir(parents=True, exist_ok=True)
+    for path in job.out.iterdir():  # what an interrupted attempt left, apart from its checkpoints
+        if path.name != WORK:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    began = time.monotonic()
+    summary = (
+        run_in_children(job, log, cutoff) if STAGES[job.stage].in_child or implementation(job) else call_stage(job)
+    )
+    seconds = time.monotonic() - began
+    if summary.get("note"):
+        progress.say(f"{label}: {summary['note']} ({duration(seconds)})")
+    if summary.get("partial"):  # good enough for tonight, but left unfinished so that nothing reuses it
+        return Artifact(job.out, job.stage, known, summary, job.run, seconds, time.time(), {}, {})
+    return artifacts.seal(workspace, job.stage, known, summary, job.run, seconds)

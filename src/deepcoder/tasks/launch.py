@@ -1,0 +1,58 @@
+"""The commands that start a stage's processes."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+
+from deepcoder.config import ComputeConfig
+
+CHILD = "deepcoder.tasks.child"
+_FSDP = [
+    "--use_fsdp",
+    "--fsdp_version=2",
+    "--fsdp_auto_wrap_policy=TRANSFORMER_BASED_WRAP",
+    "--fsdp_state_dict_type=FULL_STATE_DICT",
+    "--fsdp_reshard_after_forward=true",
+]
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def distributed(compute: ComputeConfig) -> bool:
+    return compute.processes * compute.machines > 1
+
+
+def command(job_file: Path, compute: ComputeConfig | None = None, machine: int = 0) -> list[str]:
+    """With `compute`, the command of a trainer, which may span processes and machines."""
+    if compute is None or not distributed(compute):
+        return [sys.executable, "-P", "-m", CHILD, str(job_file)]
+    host, _, port = compute.main_address.rpartition(":")
+    return [
+        *(sys.executable, "-P", "-m", "accelerate.commands.launch"),
+        *(_FSDP if compute.strategy == "fsdp" else ["--multi_gpu"]),
+        f"--num_processes={compute.processes * compute.machines}",
+        f"--num_machines={compute.machines}",
+        f"--machine_rank={machine}",
+        f"--main_process_ip={host}",
+        f"--main_process_port={port if compute.machines > 1 else free_port()}",
+        *("--module", CHILD, str(job_file)),
+    ]
+
+
+def variables(compute: ComputeConfig, replica: int | None) -> dict[str, str]:
+    """`replica` gives a lone process one GPU. None leaves the choice to accelerate or Ray."""
+    chosen = {"TQDM_DISABLE": "1", "PYTHONUNBUFFERED": "1"}
+    if compute.machines == 1 and not compute.ray_address:
+        chosen["VLLM_HOST_IP"] = "127.0.0.1"
+    if compute.processes > 1:
+        chosen["OMP_NUM_THREADS"] = str(max(1, (os.cpu_count() or 1) // compute.processes))
+    chosen = {name: value for name, value in chosen.items() if name not in os.environ}
+    if replica is not None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(compute.processes)))).split(",")
+        chosen["CUDA_VISIBLE_DEVICES"] = visible[replica % len(visible)]
+    return chosen

@@ -1,0 +1,1 @@
+"""What the three trainers share: arguments, checkpoints, metrics, checks and the export of a plain model."""

@@ -1,0 +1,67 @@
+"""Our settings as arguments for transformers' trainers."""
+
+from typing import Any
+
+from deepcoder.config import OfflineConfig, TrainerConfig
+from deepcoder.errors import DeepcoderError
+from deepcoder.records import derive_seed
+from deepcoder.rollout.models import pick_device, uses_bfloat16
+from deepcoder.stores.job import Job
+
+RANK_WAIT_SECONDS = 6 * 3600  # one rank may wait for another's long rollouts
+
+
+def world_size(job: Job) -> int:
+    return job.config.compute.processes * job.config.compute.machines
+
+
+def trainer_arguments(job: Job, settings: TrainerConfig, optimizer_steps_per_step: int = 1) -> dict[str, Any]:
+    """Weights and optimizer state stay in float32; bfloat16 is for compute alone."""
+    compute = job.config.compute
+    device = pick_device(compute)
+    return {
+        "output_dir": str(job.work / "checkpoints"),
+        "run_name": f"{job.run}-{job.stage}",
+        "seed": derive_seed(job.config.seed, job.stage),
+        "learning_rate": settings.learning_rate,
+        "optim": "adamw_torch" if device == "mps" else "adamw_torch_fused",
+        "use_cpu": device == "cpu",
+        "bf16": uses_bfloat16(device),
+        "gradient_checkpointing": compute.gradient_checkpointing,
+        "pad_to_multiple_of": "auto" if device == "cuda" else None,
+        "dataloader_pin_memory": device == "cuda",
+        "save_steps": settings.checkpoint_steps * optimizer_steps_per_step,
+        "logging_steps": 1,
+        "logging_nan_inf_filter": False,
+        "disable_tqdm": True,
+        "report_to": compute.report_to or "none",
+        "ddp_timeout": RANK_WAIT_SECONDS,
+        "ddp_find_unused_parameters": False,
+    }
+
+
+def offline_arguments(job: Job, settings: OfflineConfig) -> dict[str, Any]:
+    """`batch_size` is the whole batch, however many processes and passes it takes."""
+    share, left = divmod(settings.batch_size, world_size(job))
+    micro = min(settings.micro_batch_size or share, share)
+    if left or share % micro:
+        raise DeepcoderError(
+            f"{job.stage}.batch_size ({settings.batch_size}) must be a multiple of the number of processes "
+            f"({world_size(job)}) times micro_batch_size"
+        )
+    return trainer_arguments(job, settings) | {
+        "num_train_epochs": settings.epochs,
+        "per_device_train_batch_size": micro,
+        "gradient_accumulation_steps": share // micro,
+        "max_length": None,  # overlong examples are dropped and counted, never cut
+    }
+
+
+def adapter(settings: TrainerConfig) -> Any:
+    from peft import LoraConfig
+
+    if not settings.lora_rank:
+        return None
+    return LoraConfig(
+        r=settings.lora_rank, lora_alpha=2 * settings.lora_rank, target_modules="all-linear", task_type="CAUSAL_LM"
+    )

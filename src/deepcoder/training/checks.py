@@ -1,0 +1,49 @@
+"""Checks before the first step, for faults that would otherwise waste a night."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from deepcoder import progress
+from deepcoder.errors import DeepcoderError
+from deepcoder.judge import Judge
+from deepcoder.records import Tokens
+from deepcoder.rollout.chat import Chat
+from deepcoder.stores.job import Job
+from deepcoder.stores.problems import read_problems
+
+SAMPLE = 8
+
+
+def check_targets(chat: Chat, examples: Sequence[Tokens], replies: Sequence[str]) -> None:
+    """`replies` are the texts of the examples' last turns."""
+    for tokens, reply in zip(examples, replies, strict=True):
+        if tokens.completion[-1] not in chat.stops or not tokens.mask[-1]:
+            raise DeepcoderError(
+                "an SFT target does not end on the end token, so the model would not learn to stop; check eos_token"
+            )
+        if "</think>" in reply and "</think>" not in chat.text(tokens.completion):
+            raise DeepcoderError("the tokenizer loses the reasoning of an SFT target; check that it can spell </think>")
+    bare = sum("</think>" not in reply for reply in replies)
+    advice = f'{bare} SFT targets have no reasoning, and would train it out of this model; set sft.targets=["traces"]'
+    if bare and chat.reasoning_opened:
+        raise DeepcoderError(advice)
+    if bare and "</think>" in str(chat.tokenizer.chat_template):
+        progress.say(f"warning: if this is a reasoning model, {advice}")
+
+
+def check_judge(job: Job, judge: Judge) -> None:
+    """References must pass, and a program that does nothing must fail. One odd problem does not stop a run."""
+    problems = read_problems(job.inputs["prepare"].path, targets=True)
+    empty, references = [], []
+    for problem in islice((p for p in problems if p.split == "train" and p.test_count and not p.set_aside), SAMPLE):
+        suite = job.workspace.suites.get(problem.suite_key)
+        empty.append((problem.id, judge.submit_program(suite, "pass").result().status == "passed"))
+        for code in problem.solutions[:1]:
+            references.append((problem.id, judge.submit_program(suite, code).result().status != "passed"))
+    for fault, results in (("an empty program passes", empty), ("the reference fails", references)):
+        faulty = [name for name, wrong in results if wrong]
+        message = f"{fault} on {len(faulty)} of {len(results)} sampled problems, such as {next(iter(faulty), '')}"
+        if len(faulty) > len(results) / 2:
+            raise DeepcoderError(f"{message}; check the tests and the judge's limits, or set prepare.drop_weak=true")
+        if faulty:
+            progress.say(f"warning: {message}")

@@ -1,0 +1,140 @@
+"""Runs a trainer inside a stage: resume, checkpoints, metrics, early stops, and the export of a plain model."""
+
+import math
+import shutil
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from transformers import GenerationConfig, TrainerCallback
+
+from deepcoder import progress
+from deepcoder.rollout.chat import Chat
+from deepcoder.rollout.generator import Diverged
+from deepcoder.rollout.models import load_model, model_files
+from deepcoder.stores.files import link_or_copy, read_json, sync, write_json
+from deepcoder.stores.job import Job
+
+MARKER = "deepcoder.json"  # written last: without it, a checkpoint is not whole
+_NOT_THE_MODEL = (MARKER, "trainer_state.json")
+
+
+def last_checkpoint(job: Job) -> Path | None:
+    whole = (marker.parent for marker in (job.work / "checkpoints").glob(f"checkpoint-*/{MARKER}"))
+    return max(whole, key=lambda folder: int(folder.name.rpartition("-")[2]), default=None)
+
+
+class Session(TrainerCallback):
+    """A step here may span several optimizer steps. Checkpoints and stops fall only between steps."""
+
+    def __init__(self, job: Job, chat: Chat, updates: int = 1) -> None:
+        self.job, self.chat, self.updates = job, chat, updates
+        self.resume_from = last_checkpoint(job)
+        self.saved: dict[str, Any] = read_json(self.resume_from / MARKER) if self.resume_from else {"step": 0}
+        self.extra_state: Callable[[], dict[str, Any]] = dict
+        self.stop_reason: str | None = None
+        self.step: int = self.saved["step"]
+        self._logged: dict[tuple[int, str], list[float]] = defaultdict(list)
+
+    def train(self, trainer: Any) -> str:
+        """Train and export. Returns a note on how it ended. Without a model in `out`, the input passes on."""
+        self.accelerator = trainer.accelerator
+        main = self.accelerator.is_main_process
+        if main:
+            self.job.workspace.parts.discard(self.job.id, after_step=self.step)
+            shutil.rmtree(self.job.out / "model", ignore_errors=True)
+            if self.resume_from:
+                progress.say(f"{self.job.stage}: resuming after step {self.step}")
+        self.accelerator.wait_for_everyone()
+        trainer.add_callback(self)
+        try:
+            trainer.train(resume_from_checkpoint=self.resume_from and str(self.resume_from))
+            final: Path | None = self.job.work / "final"
+            trainer.save_model(str(final))
+            note = f"{self.step} steps" + (f"; stopped early: {self.stop_reason}" if self.stop_reason else "")
+        except Diverged as error:
+            final = last_checkpoint(self.job)
+            self.step = read_json(final / MARKER)["step"] if final else 0
+            note = f"stopped, as {error}; " + (f"kept step {self.step}" if final else "its input passes on")
+        if main:
+            self._flush()
+            if final:
+                self._export(final)
+        return note
+
+    def _export(self, saved: Path) -> None:
+        target = self.job.out / "model"
+        target.mkdir()
+        if (saved / "adapter_config.json").exists():  # the next stage's reference must be these weights, not the base
+            from peft import PeftModel
+
+            PeftModel.from_pretrained(load_model(self.job.model_path), saved).merge_and_unload().save_pretrained(target)
+        else:
+            for path in model_files(saved):
+                if path.name not in _NOT_THE_MODEL:
+                    link_or_copy(path, target / path.name)
+        self.chat.tokenizer.save_pretrained(target)
+        write_json(target / "config.json", read_json(target / "config.json") | {"use_cache": True})
+        generation = GenerationConfig.from_pretrained(target)
+        generation.eos_token_id, generation.use_cache = sorted(self.chat.stops), True
+        generation.to_json_file(target / "generation_config.json")
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.report(state)
+
+    def report(self, state: Any) -> None:
+        if state.is_world_process_zero:
+            progress.advance(self.job.stage, self.step, state.max_steps // self.updates)
+
+    def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
+        # Clipping has run, and it spreads one bad number to every gradient on every rank.
+        gradient = next(p.grad for p in objects["model"].parameters() if p.grad is not None)
+        norm = getattr(gradient, "to_local", lambda: gradient)().norm()
+        if self.anywhere(not math.isfinite(norm)):
+            raise Diverged(f"the gradient was not finite at step {self.step + 1}")
+
+    def anywhere(self, condition: bool) -> bool:
+        """Ranks must agree on when to stop."""
+        return bool(self.accelerator.reduce(torch.tensor(float(condition), device=self.accelerator.device), "sum"))
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step % self.updates == 0:
+            self.step = state.global_step // self.updates
+            if self.anywhere(self.job.overdue()) and state.global_step < state.max_steps:
+                self.stop_reason = "the time budget ran out"
+            control.should_training_stop |= self.stop_reason is not None
+        control.should_save &= not control.should_training_stop  # the export follows at once
+        self.report(state)
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        if "train_runtime" in logs or not state.is_world_process_zero:
+            return
+        for name, value in logs.items():
+            if isinstance(value, int | float) and name != "epoch":
+                self._logged[-(-state.global_step // self.updates), name].append(value)
+        if self.job.stage == "grpo" and state.global_step % self.updates == 0:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._logged:
+            rows = [
+                {"step": step, "name": name, "value": fmean(values)} for (step, name), values in self._logged.items()
+            ]
+            self.job.record("metrics", max(step for step, _ in self._logged), rows)
+            self._logged.clear()
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.accelerator.wait_for_everyone()
+        if state.is_world_process_zero:
+            self._flush()
+            folder = Path(args.output_dir) / f"checkpoint-{state.global_step}"
+            for path in folder.rglob("*"):
+                if path.is_file():
+                    sync(path)
+            write_json(folder / MARKER, {"step": self.step, **self.extra_state()})
+            for other in set(folder.parent.glob("checkpoint-*")) - {folder}:
+                (other / MARKER).unlink(missing_ok=True)
+                shutil.rmtree(other)
