@@ -4,15 +4,17 @@ Samples share one row of the batch for as long as their tokens agree, a new prom
 the cache, and a finished row gives up its place at once. Each sample draws from its own seed.
 """
 
-import os
 import random
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 import torch
 
 from deepcoder.rollout.generator import Diverged, Generator, Reply, Request, Sampling
+from deepcoder.rollout.linears import PackedLinears
 from deepcoder.rollout.models import attends_to_everything
 from deepcoder.rollout.slots import Slots, slot_attention
 
@@ -48,6 +50,10 @@ def draw(logits: torch.Tensor, sampling: Sampling, uniforms: list[float]) -> lis
     places = torch.searchsorted(cumulative, points)
     tokens = places if order is None else order[places]
     return list(zip(tokens.tolist(), probabilities[tokens].log().tolist(), strict=True))
+
+
+def _common_length(first: list[int], second: list[int]) -> int:
+    return sum(takewhile(bool, map(eq, first, second)))
 
 
 class _Batching:
@@ -112,6 +118,7 @@ class SharingGenerator(_Batching):
     def __init__(self, model: Any, stops: frozenset[int], batch_size: int) -> None:
         super().__init__(model, stops, batch_size)
         self.slots = Slots()
+        self.linears: PackedLinears | None = None
 
     def _admit(self) -> list[tuple[int, int]]:
         running, spans, moves = self.rows[:], [], []
@@ -120,7 +127,7 @@ class SharingGenerator(_Batching):
                 break
             if not self.fits([*self.rows, row]):
                 break
-            shared = [len(os.path.commonprefix([other.tokens[:-1], row.tokens[:-1]])) for other in running]  # type: ignore[list-item]
+            shared = [_common_length(other.tokens[:-1], row.tokens[:-1]) for other in running]
             if start := max(shared, default=0):
                 moves.append((shared.index(start), len(self.rows), start))
             spans.append((start, len(row.tokens)))
@@ -129,6 +136,7 @@ class SharingGenerator(_Batching):
         return spans
 
     def forward(self) -> None:
+        self.linears = self.linears or PackedLinears(self.model)
         tokens = [row.tokens[-1] for row in self.rows]
         positions = [len(row.tokens) - 1 for row in self.rows]
         running, last = len(tokens), list(range(len(tokens)))
@@ -138,7 +146,7 @@ class SharingGenerator(_Batching):
             tokens += row.tokens[start:]
             positions += range(start, end)
             last.append(len(tokens) - 1)
-        with slot_attention(self.model):
+        with slot_attention(self.model), self.linears.installed():
             logits = self.model(
                 input_ids=torch.tensor([tokens], device=device),
                 position_ids=torch.tensor([positions], device=device),
@@ -163,8 +171,8 @@ class SharingGenerator(_Batching):
         )
         placed |= {slot: row for slot, (_, row) in zip(free, homeless, strict=True)}
         self.rows = [placed[slot] for slot in range(len(continuing))]
-        if not self.rows:
-            self.slots = Slots()
+        if not (self.rows or self.waiting):  # idle, so a trainer may now change the weights and want the memory
+            self.slots, self.linears = Slots(), None
 
 
 class WaveGenerator(_Batching):

@@ -28,9 +28,7 @@ def call_stage(job: Job) -> dict[str, Any]:
     return summary
 
 
-def main() -> int:
-    environment.quiet()
-    path = Path(sys.argv[1])
+def _attempt(path: Path) -> int:
     job: Job = pickle.loads(path.read_bytes())
     rank = os.environ.get("RANK", "0")
     last = 0.0
@@ -47,7 +45,7 @@ def main() -> int:
             summary = call_stage(job)
         if rank == "0":
             write_json(path.with_suffix(".result"), summary)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         traceback.print_exc()
         if disk_full(error):
             return errno.ENOSPC
@@ -59,9 +57,17 @@ def main() -> int:
     return 0
 
 
+def main(job_file: Path) -> None:
+    environment.quiet()
+    status = 1
+    try:
+        status = _attempt(job_file)
+    except OSError as error:  # not even the failure could be written down
+        status = errno.ENOSPC if disk_full(error) else 1
+    finally:
+        if status:  # requests in flight and stuck collectives must not hold up a failure
+            os._exit(status)
+
+
 if __name__ == "__main__":
-    status = main()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    if status:  # requests in flight and stuck collectives must not hold up a failure
-        os._exit(status)
+    main(Path(sys.argv[1]))

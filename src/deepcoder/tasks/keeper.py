@@ -31,15 +31,23 @@ def kept(command: Sequence[str], log: Path, environment: Mapping[str, str]) -> I
         yield process
 
 
+def end_descendants() -> None:
+    """Sandbox workers are spared: they clean up and leave when their own input closes."""
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if "runtime.supervisor" not in " ".join(process.cmdline()):
+                process.kill()
+
+
+def shell_status(code: int) -> int:
+    return code if code >= 0 else 128 - code
+
+
 def _main() -> None:
     child = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL, process_group=0)
 
     def end() -> None:
-        # Sandbox workers are spared: they clean up and leave when their own input closes.
-        for process in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error):
-                if "runtime.supervisor" not in " ".join(process.cmdline()):
-                    process.kill()
+        end_descendants()
         with suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)
 
@@ -52,7 +60,7 @@ def _main() -> None:
     threading.Thread(target=await_parent, daemon=True).start()
     status = child.wait()
     end()
-    os._exit(status if status >= 0 else 128 - status)
+    os._exit(shell_status(status))
 
 
 if __name__ == "__main__":

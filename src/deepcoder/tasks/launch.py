@@ -46,7 +46,7 @@ def command(job_file: Path, compute: ComputeConfig | None = None, machine: int =
 
 def variables(compute: ComputeConfig, replica: int | None) -> dict[str, str]:
     """`replica` gives a lone process one GPU. None leaves the choice to accelerate or Ray."""
-    chosen = {"TQDM_DISABLE": "1", "PYTHONUNBUFFERED": "1"}
+    chosen = {"TQDM_DISABLE": "1", "PYTHONUNBUFFERED": "1", "THP_MEM_ALLOC_ENABLE": "1"}  # fewer page faults
     if compute.machines == 1 and not compute.ray_address:
         chosen["VLLM_HOST_IP"] = "127.0.0.1"
     if compute.processes > 1:

@@ -15,7 +15,7 @@ from deepcoder.errors import DISK_FULL, DeepcoderError
 from deepcoder.stores.files import read_json, write_json
 from deepcoder.stores.job import Job
 from deepcoder.stores.workspace import Workspace
-from deepcoder.tasks import launch
+from deepcoder.tasks import launch, warm
 from deepcoder.tasks.identity import STAGES, implementation
 from deepcoder.tasks.keeper import kept
 
@@ -84,12 +84,14 @@ def _run_together(jobs: Sequence[Job], log: Path, cutoff: float | None) -> dict[
             announcement = first.workspace.root / ANNOUNCEMENT
             write_json(announcement, {"job": str(files[0]), "at": time.time()})
             stack.callback(announcement.unlink)
-        children = []
+        children: list[Any] = []
         for replica, file in enumerate(files):
             variables = launch.variables(compute, None if spread or implementation(first) else replica)
-            children.append(
-                stack.enter_context(kept(launch.command(file, compute if spread else None), log, variables))
-            )
+            if warm.available() and not (launch.distributed(compute) or compute.generator == "vllm"):
+                start: Any = warm.forked(file, log, variables)
+            else:
+                start = kept(launch.command(file, compute if spread else None), log, variables)
+            children.append(stack.enter_context(start))
 
         def over() -> bool:
             statuses = [child.poll() for child in children]
