@@ -75,7 +75,28 @@ _SUBSET_RULES = (
     Step("is greater than {k}", "", lambda total, k: total > k),
     Step("is odd", "", lambda total, k: total % 2 == 1),
 )
-_VOCABULARY = ["a", "an", "be", "sea", "sun", "oak", "tree", "stone", "shore", "river", "maple", "silver", "meadow", "sparrow", "lantern", "sunshine", "mountain", "waterside", "strawberry", "lighthouse"]
+_VOCABULARY = [
+    "a",
+    "an",
+    "be",
+    "sea",
+    "sun",
+    "oak",
+    "tree",
+    "stone",
+    "shore",
+    "river",
+    "maple",
+    "silver",
+    "meadow",
+    "sparrow",
+    "lantern",
+    "sunshine",
+    "mountain",
+    "waterside",
+    "strawberry",
+    "lighthouse",
+]
 
 
 def _numbers(rng: random.Random) -> list[int]:

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+# For a GPU machine: make install EXTRAS=gpu
+EXTRAS ?=
+BIN := .venv/bin
+comma := ,
+STAMP := .venv/installed$(if $(EXTRAS),-$(subst $(comma),-,$(EXTRAS)))
+
+.PHONY: install demo test test-slow test-vllm test-gpu lint constraints
+
+install: $(STAMP)
+
+$(STAMP): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev$(if $(EXTRAS),$(comma)$(EXTRAS))]'
+	@touch $@
+
+demo: install
+	$(BIN)/deepcoder run starter
+
+test: install
+	$(BIN)/pytest
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+test-vllm: install
+	$(BIN)/pytest -m vllm
+
+test-gpu: install
+	$(BIN)/pytest -m 'gpu or vllm'
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+constraints:
+	uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 --all-extras pyproject.toml -o constraints.txt

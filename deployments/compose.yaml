@@ -1,0 +1,31 @@
+# A Prefect server and one GPU machine that serves both deployments: docker compose -f deployments/compose.yaml up
+services:
+  prefect:
+    image: deepcoder-worker
+    build: { context: .., dockerfile: deployments/Dockerfile }
+    command: prefect server start --host 0.0.0.0
+    environment:
+      PREFECT_HOME: /data/prefect
+      PREFECT_UI_API_URL: http://127.0.0.1:4200/api
+    ports: ["127.0.0.1:4200:4200"] # the API has no login, and runs code: keep it on loopback
+    volumes: ["data:/data"]
+    restart: unless-stopped
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:4200/api/health')"]
+      interval: 5s
+      retries: 30
+  worker:
+    image: deepcoder-worker
+    command: deepcoder serve --config ${DEEPCODER_CONFIG:-deepcoder-1.5b}
+    depends_on: { prefect: { condition: service_healthy } }
+    environment:
+      PREFECT_API_URL: http://prefect:4200/api
+      HF_TOKEN:
+    gpus: all
+    init: true
+    shm_size: 16g
+    volumes: ["data:/data"]
+    restart: unless-stopped
+
+volumes:
+  data: { name: deepcoder-data }

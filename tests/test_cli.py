@@ -1,0 +1,108 @@
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, cli, sets
+from tiny import reply, rows, write_rows
+
+from deepcoder.errors import DeepcoderError
+from deepcoder.presets import load_config, preset_names, setting_names
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_every_preset_has_a_plan(name, tmp_path):
+    printed = cli("run", name, "--dry-run", cwd=tmp_path).stdout
+    assert "generated tokens" in printed
+    assert "GiB a process" in printed
+    assert ("--use_fsdp" in printed) == (name == "deepcoder-14b")
+    assert not any(tmp_path.iterdir())
+
+
+def test_every_setting_is_documented():
+    manual = (ROOT / "docs/configuration.md").read_text()
+    assert [name for name in setting_names() if not re.search(rf"[`\[.]{name.rpartition('.')[2]}[`\]]", manual)] == []
+
+
+def test_overrides_as_people_type_them():
+    typed = ["dpo.beta = 1", "model=org/name", "episode.tools=[python]", "dpo.enabled=False", "sft.max_examples=none"]
+    config = load_config("smoke", typed)
+    assert (config.dpo.beta, config.model.name, config.episode.tools) == (1.0, "org/name", ["python"])
+    assert (config.dpo.enabled, config.sft.max_examples, config.sft.epochs) == (False, None, 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[dpo]\nbeat = 1", "unknown setting dpo.beat; did you mean dpo.beta"),
+        ("min_tests = 1", "did you mean prepare.min_tests"),
+        ('[dpo]\nbeta = "high"', "dpo.beta = 'high'"),
+        ("[grpo]\nprompts = 3", r"prompts \(3\) must be a multiple of updates"),
+        ("[dpo\n", "not valid TOML.*line 1"),
+        ('extends = "c.toml"', "extends itself"),
+        ("x = " + "[" * 9000, "not valid TOML"),
+    ],
+)
+def test_bad_configs(tmp_path, text, cause):
+    (tmp_path / "c.toml").write_text("\ufeff" + text.replace("\n", "\r\n"))
+    with pytest.raises(DeepcoderError, match=cause):
+        load_config(str(tmp_path / "c.toml"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["run", "smok"], "no preset or file named 'smok'"),
+        (["run", "smoke", *sets("dpo.bet=1")], "did you mean dpo.beta?"),
+        (["run", "smoke", *sets("model=./nothing")], "no model folder at ./nothing"),
+        (["run", "smoke", *sets("dpo.implementation=no.where:f")], "cannot import no.where:f"),
+        (["prepare", "missing.jsonl"], "no file or folder at missing.jsonl"),
+        (["grade", "missing.jsonl"], "no file at missing.jsonl"),
+        (["sql", "SELECT * FROM nothing"], "the views are runs, problems"),
+        (["show", "nothing"], "no trajectory or problem has the id"),
+        (["eval", "--model", "m", "--base-url", "localhost"], "is not a URL"),
+    ],
+)
+def test_a_mistake_gets_one_line(workspace, run_flow, arguments, cause):
+    finished = set(workspace.glob("artifacts/*/manifest.json"))
+    result = cli(*arguments, "--workspace", workspace, ok=False)
+    (line,) = result.stderr.splitlines()
+    assert line.startswith("error: ")
+    assert cause in line
+    assert set(workspace.glob("artifacts/*/manifest.json")) == finished
+
+
+def test_grade_reports_bad_rows_and_judges_the_rest(tmp_path):
+    good = next(rows())
+    lines = [
+        good | {"completion": reply("+", 2)},
+        good | {"tests": [], "completion": ""},
+        good | {"completion": reply("-", 2)},
+        good,
+    ]
+    result = cli("grade", write_rows(tmp_path / "rows.jsonl", lines), "--workers", 1, ok=False)
+    printed = [json.loads(line) for line in result.stdout.splitlines()]
+    assert [(row["status"], row["reward"]) for row in printed] == [
+        ("passed", 1),
+        ("invalid", None),
+        ("wrong_answer", 0),
+        ("invalid", None),
+    ]
+    assert {row["id"] for row in printed} == {good["id"]}
+    assert re.findall(r"line \d: no \w+", result.stderr) == ["line 2: no tests", "line 4: no completion"]
+
+
+def test_light_commands_import_neither_torch_nor_prefect(trained, tmp_path):
+    file = write_rows(tmp_path / "rows.jsonl", [next(rows()) | {"completion": reply("+", 2)}])
+    for arguments in (["--help"], ["grade", file], ["sql", "SELECT 1", "--workspace", trained]):
+        command = [sys.executable, "-X", "importtime", "-c", "from deepcoder.cli.main import main; main()", *arguments]
+        imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        assert " typer" in imported
+        assert not re.search(r"\| +(torch|prefect)$", imported, re.MULTILINE)
+
+
+def test_eval_of_a_folder_uses_the_runs_problems_and_settings(workspace):
+    printed = cli("eval", "--model", workspace / "champion", "--split", "validation", "--workspace", workspace).stdout
+    assert re.search(r"^all +32 +\d+\.\d% \(\d+% to \d+%\) +\d+", printed, re.MULTILINE)
+    assert "pass@2" in printed

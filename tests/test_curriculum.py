@@ -1,0 +1,108 @@
+import json
+import math
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import rollout
+
+from deepcoder.config import CurriculumConfig
+from deepcoder.curriculum.advantages import with_advantages
+from deepcoder.curriculum.ucb import Curriculum, floored
+from deepcoder.records import Problem
+from deepcoder.rollout.sweep import rotation
+
+PROBLEMS = [Problem(f"{name}{n}", "s", "train", name, labelled=True) for name in "ab" for n in range(50)]
+
+
+def group(problem, rewards, distribution=None):
+    return with_advantages(
+        [rollout(r, problem=problem, group=problem, distribution=distribution or problem[0]) for r in rewards]
+    )
+
+
+def advantages(rollouts, **options):
+    return [each.advantage for each in with_advantages(rollouts, **options)]
+
+
+def test_advantages_by_hand():
+    # Mean 0.25 and deviation 0.5.
+    assert advantages([rollout(r) for r in (1, 0, 0, 0)]) == pytest.approx([1.5, -0.5, -0.5, -0.5], abs=1e-5)
+    assert advantages([rollout(r) for r in (1, None, 0, 0, 0)]) == pytest.approx(
+        [1.5, None, -0.5, -0.5, -0.5], abs=1e-5
+    )
+    assert advantages([rollout(0.1)] * 3) == [0, 0, 0]
+    assert advantages([rollout(1), rollout(None)]) == [0, None]
+
+
+def test_only_a_cut_off_failure_is_filtered():
+    rollouts = [rollout(1, finish="length"), rollout(0, finish="length"), rollout(0), rollout(0)]
+    assert advantages(rollouts) == pytest.approx([1.5, 0, -0.5, -0.5], abs=1e-5)
+    assert advantages(rollouts, filter_overlong=False)[1] == pytest.approx(-0.5, abs=1e-5)
+
+
+def test_weights_follow_the_formula():
+    curriculum = Curriculum(CurriculumConfig(), PROBLEMS)
+    curriculum.observe(group("a0", [1, 0, 0, 0]) + group("a1", [1, 1, 1, 1, None]) + group("b0", [0, 0, 0, 0]))
+    a, b = curriculum.arms()
+    scores = 3 / 8 + math.sqrt(2 * math.log(13) / 9), math.sqrt(2 * math.log(13) / 5)
+    assert (a.samples, b.samples) == (8, 4)
+    assert a.mean_abs_advantage + a.bonus == pytest.approx(scores[0], abs=1e-5)
+    assert a.weight == pytest.approx(1 / (1 + math.exp((scores[1] - scores[0]) / 0.1)), abs=1e-4)
+
+
+def test_the_window_forgets_and_counts_decay():
+    curriculum = Curriculum(CurriculumConfig(window=4), PROBLEMS)
+    curriculum.observe(group("a0", [1, 0, 0, 0]) + group("a1", [1, 1, 1, 1]))
+    curriculum.next_night()
+    assert (curriculum.arms()[0].mean_abs_advantage, curriculum.arms()[0].samples) == (0, 4)
+
+
+@given(st.lists(st.floats(0, 1), max_size=40), st.floats(0, 1))
+def test_the_floor_holds(weights, floor):
+    result = floored([1.0, *weights], floor)
+    assert sum(result) == pytest.approx(1)
+    assert min(result) >= min(floor, 0.5 / len(result)) - 1e-12
+
+
+def test_draws_follow_weights_up_to_the_repeat_cap():
+    curriculum = Curriculum(CurriculumConfig(max_repeats=2, exploration=0.0), PROBLEMS)
+    curriculum.observe(group("a0", [1, 0]))
+    assert sum(problem.distribution == "a" for problem in curriculum.choose(80, seed=1)) > 70
+    curriculum.choose(120, seed=2)
+    assert set(curriculum.repeats.values()) == {2}
+    assert len(curriculum.choose(500, seed=3)) == 500
+
+
+def test_uniform_ignores_advantages():
+    curriculum = Curriculum(CurriculumConfig(strategy="uniform"), PROBLEMS)
+    curriculum.observe(group("a0", [1, 0]))
+    assert [arm.weight for arm in curriculum.arms()] == [0.5, 0.5]
+
+
+def test_unlabelled_problems_move_between_bands():
+    problems = [Problem(f"p{n}", "s", "train", "s") for n in range(3)]
+    curriculum = Curriculum(CurriculumConfig(), problems)
+    curriculum.observe(group("p0", [1, 0, 0, 0]) + group("p1", [0, 0]), seeding=True)
+    assert {arm.distribution: arm.samples for arm in curriculum.arms()} == {
+        "s/hard": 4,
+        "s/unsolved": 2,
+        "s/untried": 0,
+    }
+    curriculum.observe(group("p0", [1, 1], "s/hard"))
+    assert curriculum.distribution(problems[0]) == "s/solved"
+
+
+def test_a_restored_curriculum_draws_the_same():
+    first = Curriculum(CurriculumConfig(max_repeats=1), PROBLEMS)
+    first.observe(group("a0", [1, 0]))
+    first.choose(30, seed=0)
+    second = Curriculum(first.config, PROBLEMS, json.loads(json.dumps(first.state())))
+    assert first.choose(30, seed=1) == second.choose(30, seed=1)
+
+
+def test_the_sweep_rotates_through_every_problem():
+    assert set(Counter(problem.id for night in range(4) for problem in rotation(PROBLEMS, 25, 0, night)).values()) == {
+        1
+    }

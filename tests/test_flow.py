@@ -1,0 +1,232 @@
+"""The whole flow, on a tiny model, with the real sandbox, trainers, store and Prefect server."""
+
+import json
+import math
+import re
+from html.parser import HTMLParser
+
+import pytest
+import torch
+from support import cli, completion, http_server, outcome, query, sets
+from tiny import reply
+from transformers import AutoModelForCausalLM, pipeline
+
+from deepcoder.config import STAGES
+from deepcoder.errors import DeepcoderError
+from deepcoder.presets import load_config
+
+
+def ran(said):
+    return re.findall(r"^([\w-]+): (?:running|resuming)", said, re.MULTILINE)
+
+
+def weights(folder):
+    return torch.cat([p.flatten() for p in AutoModelForCausalLM.from_pretrained(folder, dtype="auto").parameters()])
+
+
+def test_it_learns_and_promotes(trained):
+    scores = dict(
+        query(trained, "SELECT stage, pass_at_1 FROM evaluations WHERE split = 'test' AND distribution = 'all'")
+    )
+    assert scores.keys() == {"base", "sft", "dpo", "grpo"}
+    assert scores["grpo"] > scores["base"] + 0.25
+    assert query(trained, "SELECT run, state, decision FROM runs JOIN promotions USING (run)") == [
+        ("tiny", "completed", "promoted")
+    ]
+    assert all((trained / "runs/tiny" / stage / "manifest.json").exists() for stage in STAGES)
+    chat = [{"role": "user", "content": "For ada: f(x) is x plus 4."}]
+    answer = pipeline("text-generation", str(trained / "champion"))(chat, do_sample=False)[0]["generated_text"][-1]
+    assert answer["content"] == reply("+", 4)
+    assert "sft-" in (trained / "champion/README.md").read_text()
+
+
+def test_training_sees_no_held_out_problem(trained):
+    seen = "SELECT DISTINCT stage, split FROM trajectories t JOIN problems p ON p.id = problem_id ORDER BY ALL"
+    assert query(trained, seen) == [
+        ("evaluate", "test"),
+        ("evaluate", "validation"),
+        ("grpo", "train"),
+        ("sweep", "train"),
+    ]
+
+
+def test_each_batch_is_drawn_by_the_rewards_of_the_one_before(trained):
+    lags = """SELECT samples - (SELECT count(*) FROM trajectories t WHERE t.distribution = c.distribution
+                                AND (t.stage = 'sweep' OR t.stage = 'grpo' AND t.step < c.step))
+              FROM curriculum c WHERE stage = 'grpo'"""
+    assert query(trained, lags) == [(0,)] * 16
+
+
+def test_the_same_command_again_does_nothing(workspace, run_flow):
+    before = outcome(workspace)
+    assert ran(run_flow(workspace, "judge.workers=1", "compute.batch_size=8")) == []
+    assert outcome(workspace) == before
+    assert ran(run_flow(workspace, name="twin")) == ["promote"]
+    assert query(workspace, "SELECT count(DISTINCT run) FROM evaluations") == [(2,)]
+
+
+def test_a_dpo_setting_reruns_dpo_and_what_follows(workspace, run_flow):
+    said = run_flow(workspace, "dpo.beta=0.2")
+    assert ran(said) == ["dpo", "grpo", "evaluate", "promote"]
+    assert "dpo: running (dpo.beta: 0.1 -> 0.2)" in said
+
+
+def test_a_damaged_artifact_is_made_again(workspace, run_flow):
+    before = outcome(workspace)
+    (workspace / "runs/tiny/dpo/model/model.safetensors").write_bytes(b"rot")
+    next(workspace.glob("store/1/trajectories/sweep-*1.parquet")).write_bytes(b"rot")
+    said = run_flow(workspace)
+    assert ran(said) == ["sweep", "dpo"]
+    assert "model/model.safetensors of dpo-" in said
+    assert outcome(workspace) == before
+
+
+def test_stages_off_replaced_and_swapped(workspace, run_flow, trained):
+    swaps = [f"sft.use={trained / 'champion'}", "dpo.enabled=false", "grpo.implementation=user_stages:copy_model"]
+    said = run_flow(
+        workspace, *swaps, "grpo.options.who=me", f"sweep.use={workspace / 'runs/tiny/sweep'}", name="swapped"
+    )
+    assert "grpo: copied for me" in said
+    assert ran(said) == ["grpo", "evaluate", "promote"]
+    assert torch.equal(weights(workspace / "runs/swapped/grpo/model"), weights(trained / "champion"))
+
+
+def test_every_other_stage_can_be_swapped(tmp_path, run_flow):
+    functions = {
+        "prepare": "problems",
+        "sweep": "replies",
+        "curriculum": "draws",
+        "evaluate": "evaluation",
+        "promote": "always",
+    }
+    swaps = [f"{stage}.implementation=user_stages:{name}" for stage, name in functions.items()]
+    hostile = "</pre><script>document.title='owned'</script><img src=x onerror=alert(1)>\x1b[2J"
+    options = [f"sweep.options.tail={json.dumps(hostile)}", "promote.options.decision=promoted"]
+    assert "dpo: 4 pairs" in run_flow(
+        tmp_path, *swaps, *options, "curriculum.enabled=false", "dpo.pairs_per_problem=1", "grpo.enabled=false"
+    )
+    assert "dpo: 2 pairs" in run_flow(tmp_path, *swaps, *options, "grpo.enabled=false")
+    assert query(tmp_path, "SELECT count(*), sum(reward) FROM trajectories WHERE stage = 'sweep'") == [(12, 4)]
+    assert query(tmp_path, "SELECT pass_at_1, decision FROM evaluations, promotions") == [(0.5, "promoted")]
+
+    class Page(HTMLParser):
+        tags, text = [], []  # noqa: RUF012
+        handle_data = text.append
+
+        def handle_starttag(self, tag, attributes):
+            self.tags.append((tag, dict(attributes)))
+
+    Page().feed((tmp_path / "runs/tiny/report.html").read_text())
+    assert hostile in "".join(Page.text)
+    assert not any(
+        tag == "script" or not attributes.get("src", "data:").startswith("data:") for tag, attributes in Page.tags
+    )
+    ((name,),) = query(tmp_path, "SELECT min(id) FROM trajectories WHERE stage = 'sweep'")
+    assert "alert(1)>\\x1b[2J" in cli("show", name, "--workspace", tmp_path).stdout
+
+
+def test_a_clearly_worse_checkpoint_is_not_passed_on(workspace, run_flow):
+    said = run_flow(workspace, "dpo.implementation=user_stages:ruin_model", "grpo.steps=1", until="grpo")
+    assert "dpo: clearly worse than its input" in said
+    assert json.loads((workspace / "runs/tiny/grpo/manifest.json").read_text())["identity"]["model"].startswith("sft-")
+
+
+def test_with_nothing_to_learn_from_the_input_passes_on(workspace, run_flow):
+    said = run_flow(workspace, "sft.max_tokens=5", "sampling.max_tokens=3", "grpo.patience=4", until="grpo")
+    assert "no new examples to learn from, 4 dropped as longer than sft.max_tokens" in said
+    assert "dpo: no problem has both a passing and a failing reply" in said
+    assert "4 steps; stopped early: no group carried any signal" in said
+    assert query(workspace, "SELECT DISTINCT name FROM metrics WHERE name LIKE 'warning/%' ORDER BY 1") == [
+        ("warning/cut_off",),
+        ("warning/no_signal",),
+    ]
+
+
+def test_divergence_keeps_the_last_good_checkpoint(workspace, run_flow):
+    said = run_flow(workspace, "grpo.learning_rate=1e30", until="grpo")
+    assert re.search("grpo: stopped, as .* not finite.*; its input passes on", said)
+    assert not (workspace / "runs/tiny/grpo/model").exists()
+
+
+def test_lora_in_every_trainer(workspace, run_flow):
+    lora = [f"{stage}.lora_rank=4" for stage in ("sft", "dpo", "grpo")]
+    run_flow(workspace, *lora, "dpo.nll_weight=0", "grpo.steps=2", "grpo.recipe=grpo", name="lora", until="grpo")
+    sft, dpo, grpo = (weights(workspace / "runs/lora" / stage / "model") for stage in ("sft", "dpo", "grpo"))
+    assert not torch.equal(sft, dpo)
+    assert not torch.equal(dpo, grpo)
+    ((first,),) = query(
+        workspace, "SELECT value FROM metrics WHERE (run, stage, step, name) = ('lora', 'dpo', 1, 'loss')"
+    )
+    assert first == pytest.approx(math.log(2), abs=1e-4)  # the reference is the merged SFT model
+
+
+def test_dynamic_sampling_phases_and_the_recipes_learning_rate(workspace, run_flow):
+    rate = f"grpo.learning_rate={load_config('deepcoder-1.5b').grpo.learning_rate}"
+    phases = "grpo.phases=[{from_step=2, max_tokens=5}]"
+    run_flow(
+        workspace, rate, phases, "grpo.steps=2", "grpo.recipe=dapo", "grpo.longest_tests=1", name="dapo", until="grpo"
+    )
+    per_step = "SELECT count(*), max(completion_tokens), max(tests_passed) FROM trajectories WHERE run = 'dapo' GROUP BY step ORDER BY step"
+    first, second = query(workspace, per_step)
+    assert (first[1] > 5, first[2], second) == (True, 1, (64, 5, 0))
+    before, after = (weights(workspace / "runs/dapo" / stage / "model") for stage in ("dpo", "grpo"))
+    assert after.dtype == torch.float32
+    assert (before != after).float().mean() > 0.8 > 0.2 > (before.bfloat16() != after.bfloat16()).float().mean()
+
+
+def test_two_turns_in_every_stage_and_expert_iteration(workspace, run_flow):
+    targets = 'sft.targets=["references", "repairs", "trajectories"]'
+    said = run_flow(workspace, "episode.max_turns=2", targets, "grpo.steps=2", "reward.extra_turn=0.1", name="turns")
+    assert "sft: 12 examples" in said
+    longest = "SELECT stage, max(turn) FROM turns JOIN trajectories ON id = trajectory_id WHERE run = 'turns' GROUP BY 1 ORDER BY 1"
+    assert query(workspace, longest) == [("evaluate", 3), ("grpo", 3), ("sweep", 3)]
+    assert query(workspace, "SELECT DISTINCT role, trained FROM turns ORDER BY 1") == [
+        ("assistant", True),
+        ("user", False),
+    ]
+    assert (
+        ran(run_flow(workspace, "episode.max_turns=2", targets, "grpo.steps=2", "reward.extra_turn=0.1", name="turns"))
+        == []
+    )
+
+
+def test_a_server_that_drops_out_costs_one_shard_at_most(workspace, run_flow):
+    served, alive = [], [24]
+
+    def answer(method, path, body):
+        served.append(1)
+        return (
+            completion(reply("+*-"[body["seed"] % 3], body["messages"][0]["content"][-2]))
+            if len(served) <= alive[0]
+            else None
+        )
+
+    with http_server(answer) as server:
+        settings = [
+            f"sweep.base_url={server.url}/v1",
+            "sweep.served_model=m",
+            "compute.retries=0",
+            "compute.requests=1",
+        ]
+        with pytest.raises(DeepcoderError, match="does not answer"):
+            run_flow(workspace, *settings, name="remote", until="dpo")
+        served.clear()
+        alive[0] = 999
+        assert "pairs" in run_flow(workspace, *settings, name="remote", until="dpo")
+        assert len(served) == 32
+        assert query(workspace, "SELECT count(*), count(DISTINCT id) FROM trajectories WHERE checkpoint = 'm'") == [
+            (48, 48)
+        ]
+        printed = cli(
+            "eval", "--model", "m", "--base-url", f"{server.url}/v1", "--max-examples", 5, "--workspace", workspace
+        ).stdout
+    assert re.search(r"^all +5 +\d", printed, re.MULTILINE)
+
+
+def test_regrade_lists_flips_and_what_used_them(workspace, run_flow):
+    run_flow(workspace, "sweep.implementation=user_stages:slow_reply", name="slow", until="dpo")
+    printed = cli("regrade", "--run", "slow", *sets("judge.cpu_seconds=0.1"), "--workspace", workspace).stdout
+    assert re.search(r"^sweep-\S+ +passed +timeout +sweep-\S+ over sweep-\S+ +dpo-", printed, re.MULTILINE)
+    assert query(
+        workspace, "SELECT t.status FROM regrades r JOIN trajectories t ON id = trajectory_id WHERE flipped"
+    ) == [("passed",)]

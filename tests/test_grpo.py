@@ -1,0 +1,206 @@
+import math
+import random
+
+import pytest
+import torch
+from datasets import Dataset
+from support import rollout
+from tiny import rows
+from transformers import AutoTokenizer, TrainerCallback
+from trl import GRPOConfig, GRPOTrainer
+
+from deepcoder.curriculum.advantages import with_advantages
+from deepcoder.grpo import health
+from deepcoder.grpo.packing import Tree, micro_batches
+from deepcoder.grpo.recipes import RECIPES
+from deepcoder.grpo.trainer import Collected, RolloutTrainer
+from deepcoder.judge import JudgeConfig
+from deepcoder.problems import JudgeReward
+from deepcoder.records import Tokens
+from deepcoder.rollout.models import load_model
+
+REWARDS = [[1, 0, 0, 0], [1, 1, 1, 1], [1, 1, 0, 1], [0, 0, 0, 0]]
+
+
+class Gradients(TrainerCallback):
+    def __init__(self):
+        self.seen = []
+
+    def on_pre_optimizer_step(self, args, state, control, model, **_):
+        self.seen.append(torch.cat([parameter.grad.flatten() for parameter in model.parameters()]))
+
+
+def arguments(folder, recipe, updates=1, **changes):
+    settings = {"loss_type": recipe.loss_type, "scale_rewards": recipe.scale, "beta": recipe.beta}
+    settings |= {
+        "epsilon": recipe.clip_low,
+        "epsilon_high": recipe.clip_high,
+        "temperature": 0.7,
+        "max_completion_length": 16,
+    }
+    settings |= {
+        "max_steps": 2 * updates,
+        "steps_per_generation": updates,
+        "per_device_train_batch_size": 16 // updates,
+    }
+    settings |= {
+        "num_generations": 4,
+        "optim": "sgd",
+        "learning_rate": 0.05,
+        "lr_scheduler_type": "constant",
+        "max_grad_norm": 0,
+    }
+    quiet = {"use_cpu": True, "bf16": False, "save_strategy": "no", "report_to": "none", "disable_tqdm": True}
+    return GRPOConfig(str(folder), **settings | quiet | {"gradient_checkpointing": False} | changes)
+
+
+def episodes():
+    """Groups whose replies share prefixes, repeat each other and hold observations."""
+    rng, found = random.Random(0), []
+    for number in range(4):
+        prompt = (5, 6, 7, *rng.choices(range(9, 99), k=2 + number))
+        replies = [(8, 9, *rng.choices(range(9, 99), k=rng.randint(1, 9)), 1) for _ in range(3)]
+        for reply in [*replies, replies[0]]:
+            found.append(
+                Tokens(
+                    prompt, reply, tuple(int(place not in (3, 4)) for place in range(len(reply))), (0.0,) * len(reply)
+                )
+            )
+    return found
+
+
+def ours(model_folder, folder, recipe, limit=1024, updates=1, played=None, rewards=REWARDS, **changes):
+    scaled = recipe.loss_advantages([with_advantages([rollout(r) for r in group]) for group in rewards])
+    played = played or episodes()
+    groups = [list(zip(played[4 * n : 4 * n + 4], scaled[n], strict=True)) for n in range(4)]
+    trainer = RolloutTrainer(
+        load_model(model_folder),
+        arguments(folder, recipe, updates, **changes),
+        lambda step: Collected(groups, {}),
+        limit,
+    )
+    return trainer
+
+
+def gradients(trainer):
+    trainer.add_callback(record := Gradients())
+    trainer.train()
+    return record.seen
+
+
+def stock(model_folder, folder, recipe, updates=1):
+    played = episodes()
+    output = {"prompt_ids": "prompt", "completion_ids": "completion", "env_mask": "mask"}
+    output = {key: [list(getattr(episode, field)) for episode in played] for key, field in output.items()}
+    return GRPOTrainer(
+        load_model(model_folder),
+        lambda **_: [float(reward) for group in REWARDS for reward in group],
+        arguments(folder, recipe, updates),
+        Dataset.from_dict({"prompt": ["?"] * 8}),
+        rollout_func=lambda *_: output | {"logprobs": None},
+    )
+
+
+def assert_same(first, second):
+    for a, b in zip(first, second, strict=True):
+        assert b.norm() > 0
+        assert (a - b).norm() / b.norm() < 2e-3  # TRL adds 1e-4 to the deviation, and we add 1e-6
+
+
+@pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")
+@pytest.mark.parametrize("limit", [1024, 20, 9999], ids=["one tree", "several trees", "padded"])
+@pytest.mark.parametrize("name", ["grpo+", "grpo", "dr-grpo", "lite-ppo"])
+def test_the_gradient_is_the_stock_trainers(model_folder, tmp_path, name, limit):
+    expected = gradients(stock(model_folder, tmp_path, RECIPES[name]))
+    assert_same(gradients(ours(model_folder, tmp_path, RECIPES[name], limit)), expected)
+
+
+@pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")
+def test_also_with_two_updates_a_batch(model_folder, tmp_path, monkeypatch):
+    order = [4 * group + sample for group in (0, 2, 1, 3) for sample in range(4)]  # the split that ours makes
+    monkeypatch.setattr(
+        "trl.trainer.grpo_trainer.shuffle_sequence_dict", lambda d: {k: v[order] if v.ndim else v for k, v in d.items()}
+    )
+    monkeypatch.setitem(globals(), "REWARDS", rewards := [[1, 0, 0, 0], [0, 1, 1, 1], [1, 1, 1, 1], [0, 0, 1, 0]])
+    trainer = ours(model_folder, tmp_path, RECIPES["grpo+"], updates=2, rewards=rewards, logging_steps=1)
+    assert_same(gradients(trainer), gradients(stock(model_folder, tmp_path, RECIPES["grpo+"], updates=2)))
+    assert any(entry.get("clip_ratio/region_mean") for entry in trainer.state.log_history)
+
+
+def test_gradient_checkpointing_changes_nothing(model_folder, tmp_path):
+    plain = gradients(ours(model_folder, tmp_path, RECIPES["grpo+"]))
+    assert_same(gradients(ours(model_folder, tmp_path, RECIPES["grpo+"], gradient_checkpointing=True)), plain)
+
+
+def test_rollouts_without_advantage_cost_no_pass(model_folder, tmp_path):
+    trainer, passes = ours(model_folder, tmp_path, RECIPES["grpo+"], rewards=[[1] * 4] * 4), []
+    trainer.model.register_forward_hook(lambda *_: passes.append(1))
+    assert [float(gradient.norm()) for gradient in gradients(trainer)] == [0, 0]
+    assert not passes
+
+
+def test_labels_at_observations_do_not_reach_the_gradient(model_folder, tmp_path):
+    def ending_in(token):  # last, so that it is a label and no input
+        played = [Tokens(e.prompt, (*e.completion, token), (*e.mask, 0), (*e.logprobs, 0.0)) for e in episodes()]
+        return gradients(ours(model_folder, tmp_path, RECIPES["grpo"], played=played))
+
+    assert_same(ending_in(20), ending_in(30))
+
+
+@pytest.mark.parametrize(
+    ("ratio", "advantage", "loss", "moves"),
+    [(1.25, 1, -1.25, True), (1.5, 1, -1.28, False), (0.5, 1, -0.5, True), (0.7, -1, 0.8, False), (1.5, -1, 1.5, True)],
+)
+def test_clipping_by_hand(model_folder, tmp_path, ratio, advantage, loss, moves):
+    trainer, episode = ours(model_folder, tmp_path, RECIPES["grpo+"]), episodes()[0]
+    trainer.current_gradient_accumulation_steps = 1
+    batch = trainer._batch([(episode, float(advantage))], sum(episode.mask), stale=True)
+    batch["old_per_token_logps"] -= math.log(ratio)
+    value = trainer.compute_loss(trainer.model.train(), batch)
+    value.backward()
+    assert value.item() == pytest.approx(loss, abs=1e-4)
+    assert any(parameter.grad.any() for parameter in trainer.model.parameters()) == moves
+
+
+def test_each_recipes_advantages_by_hand():
+    groups = [with_advantages([rollout(r) for r in rewards]) for rewards in ([1, 0, 0, 0], [1, 1, 1, None])]
+    batch = math.sqrt((4 * (3 / 7) ** 2 + 3 * (4 / 7) ** 2) / 6)
+    for name, divisor in (("grpo+", 0.5), ("dr-grpo", 1), ("lite-ppo", batch)):
+        first, second = RECIPES[name].loss_advantages(groups)
+        assert first == pytest.approx([0.75 / divisor, *[-0.25 / divisor] * 3], abs=1e-5)
+        assert second == [0, 0, 0, 0]
+
+
+def test_a_shared_prefix_is_laid_out_once():
+    tree, sequences = Tree(), [(1, 2, 3, 4, 5), (9, 9, 9), (1, 2, 3, 4, 5), (1, 2, 3, 6)]
+    for sequence in sequences:
+        tree.add(sequence)
+    assert len(tree) == 4 + 2 + 1
+    assert micro_batches(sequences, 5, packed=True) == [[0, 2, 3], [1]]
+
+
+def test_alarms():
+    fine = {"no_signal_share": 0.4, "cut_off_share": 0.0, "sampled_entropy": 1.0}
+    sick = {"no_signal_share": 1.0, "cut_off_share": 0.9, "sampled_entropy": 0.1, health.MISMATCH: 0.5}
+    assert health.alarms([fine] * 5) == {}
+    assert set(health.alarms([fine] * 3 + [sick] * 3)) == {
+        "no_signal",
+        "cut_off",
+        "entropy_collapse",
+        "sampler_mismatch",
+    }
+    assert health.stalled([fine, sick, sick], 2)
+    assert not health.stalled([fine, sick, sick], 3)
+
+
+def test_the_reward_function_drops_into_a_stock_trainer(model_folder, tmp_path):
+    data = [row | {"prompt": [{"role": "user", "content": row["problem"]}]} for row in rows(["ada"])]
+    reward = JudgeReward(JudgeConfig(workers=1))
+    settings = arguments(tmp_path, RECIPES["grpo+"], max_steps=1, logging_steps=1, max_completion_length=24)
+    tokenizer = AutoTokenizer.from_pretrained(model_folder, padding_side="left")
+    trainer = GRPOTrainer(
+        load_model(model_folder), reward, settings, Dataset.from_list(data), processing_class=tokenizer
+    )
+    trainer.train()
+    reward.close()
+    assert 0 < trainer.state.log_history[0]["rewards/judge/mean"] < 1

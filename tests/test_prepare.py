@@ -1,0 +1,263 @@
+import hashlib
+import json
+import os
+import random
+import subprocess
+import sys
+from urllib.parse import unquote, urlparse
+
+import pytest
+from support import cli, http_server, query, sets, shared
+from tiny import write_rows
+
+from deepcoder.config import SourceConfig
+from deepcoder.errors import DeepcoderError
+from deepcoder.flows import standalone
+from deepcoder.judge.extract import fenced
+from deepcoder.problems import starter
+from deepcoder.problems.sources import resolve
+from deepcoder.stores.problems import read_problems
+from deepcoder.stores.workspace import Workspace
+
+RIGHT = "print(2 * int(input()))"
+
+
+def story(seed):
+    rng = random.Random(seed)
+    return " ".join(rng.choice(["sum", "tree", "cat", "odd", "road", "king", "card", "town"]) for _ in range(150))
+
+
+def row(name, **changes):
+    tests = [{"input": str(n), "output": str(2 * n)} for n in range(5)]
+    return {"id": name, "problem": story(name), "tests": tests, "solutions": [RIGHT]} | changes
+
+
+@pytest.fixture
+def prepare(configure, tmp_path):
+    def run(sources, *overrides):
+        paths = [str(write_rows(tmp_path / f"{name}.jsonl", rows)) for name, rows in sources.items()]
+        config = configure(f"prepare.sources={json.dumps(paths)}", "prepare.validation_share=0", *overrides)
+        artifact = standalone.prepare(Workspace.open(tmp_path / "w", create=True), config)
+        run.summary = artifact.summary
+        return {problem.id.partition("/")[2]: problem for problem in read_problems(artifact.path, targets=True)}
+
+    return run
+
+
+def test_every_rule_of_the_audit(prepare):
+    one = [{"input": "4", "output": "8"}]
+    train = [
+        row("fine", solutions=["print(0)", RIGHT]),
+        row("wrong", solutions=["print(0)"]),
+        row("bare", solutions=[]),
+        row("talks", problem="This is an interactive problem."),
+        row("many", problem="If there are several answers, print any of them."),
+        row("checked", problem="If there are many answers, print any.", checker="print(1)"),
+        row("constant", tests=[{"input": str(n), "output": "YES"} for n in range(5)], solutions=[]),
+        row("shown", problem="Double.\nInput\n4\nOutput\n8", tests=one),
+        row("long", problem=story(1) * 9),
+        row(
+            "copy",
+            problem=f"Solve the following coding problem using the programming language python:\n\n{story('fine').upper()}",
+        ),
+        row("near", problem=story("fine") + " and then stop"),
+        row("leak", problem=story("held") + " again"),
+        row("trace", solutions=[], completion="<think>Hm.</think>\n" + fenced(RIGHT)),
+        row("bad-trace", solutions=[], messages=[{"role": "assistant", "content": fenced("print(0)")}]),
+        {"id": "chat", "messages": [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]},
+        row("empty", tests=[]),
+        "not a row",
+    ]
+    test = [
+        row("held", solutions=["print(0)"], tests=one),
+        row("held-twin", problem=story("held"), tests=one),
+        row("live", problem="This problem is interactive."),
+    ]
+    found = prepare({"train": train, "test": test})
+    assert len(found) == len(train) + len(test)
+    assert {name: problem.set_aside for name, problem in found.items() if problem.set_aside} == {
+        "wrong": "reference_fails",
+        "bad-trace": "reference_fails",
+        "talks": "interactive",
+        "live": "interactive",
+        "many": "several_answers",
+        "long": "prompt_too_long",
+        "copy": "duplicate",
+        "near": "duplicate",
+        "leak": "overlap",
+        "train.jsonl line 16": "no_tests",
+        "train.jsonl line 17": "malformed",
+    }
+    assert found["fine"].solutions == (RIGHT,)
+    assert found["trace"].traces[0].startswith("<think>")
+    assert (found["bare"].marks, found["chat"].marks) == (("unverified",), ("sft_only",))
+    assert {"reference_fails", "few_tests"} <= set(found["held"].marks)
+    assert "duplicate" in found["held-twin"].marks
+    assert {"tests_in_statement", "few_tests"} <= set(found["shown"].marks)
+    strict = prepare({"train": train, "test": test}, "prepare.drop_weak=true")
+    assert (strict["constant"].set_aside, strict["held"].set_aside) == ("constant_output", None)
+    assert strict["shown"].set_aside
+
+
+def test_a_sound_twin_stands_in_for_a_broken_one(prepare):
+    found = prepare({"a": [row("broken", solutions=["x"]), row("sound", problem=story("broken"))]})
+    assert (found["broken"].set_aside, found["sound"].set_aside) == ("reference_fails", None)
+
+
+def test_a_new_source_audits_only_its_rows_and_moves_no_split(prepare, tmp_path):
+    old = [row(f"a{n}") for n in range(30)]
+    before = prepare({"a": old}, "prepare.validation_share=0.3")
+    assert {problem.split for problem in before.values()} == {"train", "validation"}
+    twins = [row(f"b{n}", problem=f"{story(f'a{n}')} once more") for n in range(30)]
+    after = prepare({"b": [*twins, row("new", solutions=[RIGHT + " # new"])], "a": old}, "prepare.validation_share=0.6")
+    assert prepare.summary["judged"] == 1
+    for n in range(30):
+        assert before[f"a{n}"].split == after[f"a{n}"].split == after[f"b{n}"].split
+    assert query(tmp_path / "w", "SELECT count(*), count(DISTINCT id) FROM problems") == [(61, 61)]
+
+
+def test_a_source_without_a_usable_row_is_an_error(prepare):
+    with pytest.raises(
+        DeepcoderError, match=r"b has no usable row \(b.jsonl line 1: no tests: found the columns title"
+    ):
+        prepare({"a": [row("x")], "b": [{"title": "x"}]})
+
+
+def test_sizes_and_a_column_mapping_from_the_command_line(project, tmp_path):
+    rows = [
+        {"Task": story(n), "Checks": row(n)["tests"], "Topic": f"t{n % 2}", "split": "test" if n < 5 else "train"}
+        for n in range(12)
+    ]
+    write_rows(tmp_path / "mine.jsonl", rows)
+    (tmp_path / "c.toml").write_text(
+        f'extends = "{project}"\n[[prepare.sources]]\npath = "mine.jsonl"\ndistribution = "Topic"\n'
+        'columns = { problem = "Task", tests = "Checks" }'
+    )
+    printed = cli(
+        "prepare", "mine.jsonl", "--config", "c.toml", "--train-size", 3, "--test-size", 2, cwd=tmp_path
+    ).stdout
+    assert "not_sampled" in printed
+    kept = dict(
+        query(tmp_path / "workspace", "SELECT split, count(*) FROM problems WHERE set_aside IS NULL GROUP BY 1")
+    )
+    assert (kept["train"], kept["test"]) == (3, 2)
+    assert query(tmp_path / "workspace", "SELECT DISTINCT distribution FROM problems ORDER BY 1") == [
+        ("mine/t0",),
+        ("mine/t1",),
+    ]
+
+
+CARD = (
+    "---\nconfigs:\n"
+    + "".join(
+        f"- config_name: {name}\n  data_files:\n  - split: {split}\n    path: {name}/*\n"
+        for name, split in (("easy", "train"), ("hard", "test"))
+    )
+    + "---\n"
+)
+LINE = json.dumps(row("x")) + "\n"
+DATASETS = {
+    "card": {"README.md": CARD, "easy/a.jsonl": LINE, "hard/b.jsonl": LINE},
+    "script": {"script.py": "raise SystemExit", "train.jsonl": LINE, "test2.jsonl": LINE},
+}
+EXPECTED = {
+    "card": [["card/easy", "train"], ["card/hard", "test"]],
+    "script": [["script", "test"], ["script", "train"]],
+}
+
+
+@pytest.mark.parametrize("name", DATASETS)
+def test_a_dataset_folder(tmp_path, name):
+    for file, text in DATASETS[name].items():
+        (tmp_path / name / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name / file).write_text(text)
+    assert [[file.source, file.split] for file in resolve(SourceConfig(path=str(tmp_path / name)))] == EXPECTED[name]
+    if name == "card":
+        assert [file.source for file in resolve(SourceConfig(path=f"{tmp_path / name}:hard"))] == ["card/hard"]
+        with pytest.raises(DeepcoderError, match="no subset 'harder'; it has easy, hard"):
+            resolve(SourceConfig(path=f"{tmp_path / name}:harder"))
+
+
+@pytest.mark.parametrize("name", DATASETS)
+def test_a_hub_dataset_with_revision_and_token(tmp_path, name):
+    commit, content, paths = "a" * 40, {file: text.encode() for file, text in DATASETS[name].items()}, []
+
+    def entry(path):
+        if path in content:
+            return {
+                "type": "file",
+                "path": path,
+                "size": len(content[path]),
+                "oid": hashlib.sha1(content[path]).hexdigest(),
+            }
+        return {"type": "directory", "path": path, "oid": commit}
+
+    def hub(method, url, body):
+        paths.append(path := unquote(urlparse(url).path))
+        known = {*content, *(file.partition("/")[0] for file in content)}
+        missing = 404, {}, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
+        if "/resolve/" in path:
+            file = path.partition("/resolve/")[2].partition("/")[2]
+            return (
+                (200, content[file], {"ETag": entry(file)["oid"], "X-Repo-Commit": commit})
+                if file in content
+                else missing
+            )
+        if "/tree/" in path:
+            folder = path.partition("/tree/")[2].partition("/")[2]
+            inside = [
+                p
+                for p in sorted(known)
+                if p.rpartition("/")[0] == folder or ("recursive=t" in url.lower() and p.startswith(folder))
+            ]
+            return (200, list(map(entry, inside))) if inside else missing
+        if "/paths-info/" in path:
+            return 200, [entry(p) for p in known if f"paths={p}&" in unquote(body.decode()) + "&"]
+        return 200, {"id": f"org/{name}", "sha": commit, "siblings": [{"rfilename": file} for file in content]}
+
+    script = (
+        "import json; from deepcoder.problems.sources import *\n"
+        f"print(json.dumps([[f.source, f.split] for f in resolve(SourceConfig(path='org/{name}@v2')) for _ in f.rows()]))"
+    )
+    with http_server(hub) as server:
+        environment = os.environ | {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path), "HF_TOKEN": "hf_test"}
+        result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout) == EXPECTED[name]
+    assert any("/v2" in path for path in paths)
+    assert not any("/main" in path for path in paths)
+    assert "Bearer hf_test" in {headers["Authorization"] for headers in server.headers}
+
+
+def test_the_starter_set(prepare):
+    rows = list(starter.rows())
+    assert rows == list(starter.rows())
+    found = prepare({"starter": rows}).values()
+    assert [problem.id for problem in found if problem.set_aside] == []
+    assert len({problem.distribution for problem in found}) >= 6
+    assert {problem.kind for problem in found} == {"stdin", "call"}
+    assert sum(problem.split == "test" for problem in found) >= 96
+    shapes = {}
+    for problem in found:  # with the numbers blanked, no statement is in two splits
+        blanked = "".join(mark for mark in problem.statement if not mark.isdigit())
+        assert shapes.setdefault(blanked, problem.split) == problem.split
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "rows", "kept"),
+    [("HumanEval.jsonl.gz", 164, 163), ("sanitized-mbpp.json", 427, 395), ("leetcode.json", 200, 188)],
+)
+def test_public_sets(project, tmp_path, name, rows, kept):
+    cli(
+        "prepare",
+        shared(f"problems/{name}"),
+        "--config",
+        project,
+        *sets("prompt.max_tokens=9000"),
+        "--workspace",
+        tmp_path,
+    )
+    ((total, sound),) = query(tmp_path, "SELECT count(*), count(*) FILTER (set_aside IS NULL) FROM problems")
+    assert total == rows
+    assert sound >= kept

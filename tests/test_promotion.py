@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from deepcoder.evaluation.promotion import decide, look
+from deepcoder.evaluation.scoring import Score, summarize
+from deepcoder.evaluation.statistics import pass_at_k, rate_interval
+
+
+def scores(passed, samples=1, distribution=lambda n: "d"):
+    return [Score(str(n), distribution(n), samples, int(count), 0) for n, count in enumerate(passed)]
+
+
+def test_pass_at_k_by_hand():
+    assert [pass_at_k(4, 1, k) for k in (1, 2, 4)] == [0.25, 0.5, 1]
+    assert dict(summarize(scores([1, 0], samples=4))[0]["pass_at_k"]) == {1: 0.125, 2: 0.25, 4: 0.5}
+
+
+@pytest.mark.parametrize("passed", [0, 13, 40])
+def test_with_one_sample_the_interval_is_wilsons(passed):
+    expected = binomtest(passed, 40).proportion_ci(method="wilson")
+    assert rate_interval([1] * passed + [0] * (40 - passed)) == pytest.approx(tuple(expected))
+
+
+def test_intervals_cover_with_several_samples():
+    rng = np.random.default_rng(0)
+    intervals = [rate_interval(list(rng.binomial(8, rng.beta(0.3, 0.7, 60)) / 8)) for _ in range(600)]
+    assert 0.93 < np.mean([low < 0.3 < high for low, high in intervals]) < 0.98
+
+
+def test_the_three_decisions():
+    weak, strong = scores([0] * 60 + [1] * 40), scores([0] * 30 + [1] * 70)
+    assert decide((strong, weak), (strong, weak)).decision == "promoted"
+    assert decide((strong, weak), (weak, weak)).decision == "inconclusive"
+    assert decide((strong, weak), None).decision == "inconclusive"
+    assert decide((weak, strong), None).decision == "rejected"
+    assert decide(([], []), None).decision == "inconclusive"
+    assert look(scores([1, 1]), scores([0, 0])).decision == "inconclusive"
+
+
+def test_a_regression_on_one_distribution_blocks():
+    def kind(n):
+        return "small" if n < 20 else "large"
+
+    result = look(scores([0] * 20 + [1] * 180, 1, kind), scores([1] * 20 + [0] * 180, 1, kind))
+    assert (result.decision, result.reason) == ("rejected", "clearly worse on small")
+    assert result.difference == pytest.approx(0.8)
+
+
+def test_the_smallest_gain_is_shown_about_four_times_in_five():
+    rng = np.random.default_rng(0)
+
+    def sample(rate):
+        return scores(rng.binomial(4, rate, 200), 4)
+
+    gain = look(sample(0.45), sample(0.45)).smallest_gain
+    looks = [[(sample(0.45 + gain), sample(0.45)) for _ in range(2)] for _ in range(150)]
+    assert 0.65 < np.mean([decide(*pair).decision == "promoted" for pair in looks]) < 0.92

@@ -1,0 +1,125 @@
+import os
+import subprocess
+import sys
+
+import docker
+import psutil
+import pytest
+from support import ROOT, cli, eventually
+
+from deepcoder.errors import DeepcoderError, SandboxError
+from deepcoder.judge import Case, Judge, JudgeConfig, Suite
+from deepcoder.judge.container import LABEL
+from deepcoder.judge.contract import CHECKS, LIMITS
+from deepcoder.judge.native import NativeSandbox
+
+SLOW_PASS = Suite("stdin", (Case("", "1"),)), "import time\ntime.sleep(1)\nprint(1)"
+
+
+def engine():
+    try:
+        client = docker.from_env()
+        client.ping()
+    except (docker.errors.DockerException, OSError) as error:
+        assert not os.environ.get("DEEPCODER_REQUIRE_DOCKER"), error
+        pytest.skip("no Docker engine is running")
+    return client
+
+
+def containers():
+    return engine().api.containers(all=True, filters={"label": LABEL})
+
+
+def opened(kind, **settings):
+    if kind == "docker":
+        engine()
+    config = JudgeConfig(sandbox=kind.partition("-")[0], **settings)
+    return Judge(config, _sandbox=NativeSandbox(config, namespaces=False) if kind == "native-no-namespaces" else None)
+
+
+@pytest.fixture(scope="class", params=["native", "native-no-namespaces", "docker"])
+def sandboxed(request):
+    with opened(request.param, **LIMITS) as judge:
+        yield judge
+
+
+class TestContract:
+    @pytest.mark.parametrize("promise", CHECKS)
+    def test_a_program(self, sandboxed, promise):
+        assert CHECKS[promise](sandboxed) is None
+
+
+@pytest.mark.parametrize("kind", ["native", "docker"])
+def test_doctor_as_an_ordinary_user(kind):
+    opened(kind).close()
+    prefix = [] if os.geteuid() else [sys.executable, ROOT / "tests/as_ordinary_user.py"]
+    printed = cli("doctor", "--sandbox", kind, prefix=prefix).stdout
+    assert printed.count("\nok ") == len(CHECKS)
+    assert "landlock" in printed
+
+
+def sleeping_family(parent):
+    """Supervisor, zygote and program, once the program is running."""
+    for supervisor in parent.children():
+        family = [supervisor, *supervisor.children(recursive=True)]
+        if len(family) == 3 and family[2].status() == "sleeping" and supervisor not in sleeping_family.known:
+            return family
+    return None
+
+
+@pytest.mark.parametrize("victim", [0, 1, 2], ids=["supervisor", "zygote", "program"])
+def test_a_killed_process_costs_a_retry(victim):
+    sleeping_family.known = psutil.Process().children()
+    with opened("native", workers=1) as judge:
+        verdict = judge.submit_program(*SLOW_PASS)
+        family = eventually(lambda: sleeping_family(psutil.Process()))
+        family[victim].kill()
+        assert verdict.result().reward == 1
+    assert all(not process.is_running() or process.status() == "zombie" for process in family)
+
+
+def test_a_killed_container_costs_a_retry():
+    with opened("docker", workers=1) as judge:
+        verdict = judge.submit_program(*SLOW_PASS)
+        engine().api.kill(containers()[0]["Id"])
+        assert verdict.result().reward == 1
+    eventually(lambda: not containers())
+
+
+@pytest.mark.parametrize("kind", ["native", "docker"])
+def test_nothing_outlives_a_crash(kind, tmp_path):
+    opened(kind).close()
+    script = (
+        f"from deepcoder.judge import *\nj = Judge(JudgeConfig(sandbox={kind!r}, cpu_seconds=600))\n"
+        "f = j.execute('import time; time.sleep(600)')\nimport time; time.sleep(0.5); print(flush=True); f.result()"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, env=os.environ | {"TMPDIR": str(tmp_path)}
+    ) as host:
+        host.stdout.readline()
+        family = psutil.Process(host.pid).children(recursive=True)
+        assert family if kind == "native" else containers()
+        host.kill()
+    eventually(lambda: all(not process.is_running() or process.status() == "zombie" for process in family), 30)
+    eventually(lambda: not (list(tmp_path.iterdir()) or (kind == "docker" and containers())), 30)
+
+
+def test_a_broken_sandbox_leaves_the_reply_unscored():
+    class FailsAfterFirst(NativeSandbox):
+        def start(self):
+            if hasattr(self, "first"):
+                raise SandboxError("out of processes")
+            self.first = super().start()
+            return self.first
+
+    sandbox = FailsAfterFirst(JudgeConfig())
+    with Judge(_sandbox=sandbox) as judge:
+        sandbox.first.process.kill()
+        verdict = judge.submit_program(*SLOW_PASS).result()
+    assert (verdict.status, verdict.reward, verdict.message) == ("sandbox_error", None, "out of processes")
+
+
+def test_without_a_sandbox_the_message_says_what_to_install(monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+    with pytest.raises(DeepcoderError, match="install and start Docker"):
+        Judge(JudgeConfig(sandbox="docker"))

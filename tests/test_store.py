@@ -1,0 +1,108 @@
+import csv
+import io
+import json
+import re
+import shutil
+import tarfile
+
+import duckdb
+import pandas
+import pytest
+from support import ROOT, cli, query
+
+from deepcoder.errors import DeepcoderError
+from deepcoder.stores import artifacts, champions
+from deepcoder.stores.query import publish_views
+from deepcoder.stores.runs import all_runs
+from deepcoder.stores.trajectories import read_trajectories
+from deepcoder.stores.workspace import Workspace
+
+CONTRACT = {
+    "runs": "run started_at state config versions starting_model",
+    "problems": "id source distribution split kind statement test_count set_aside",
+    "trajectories": "id run stage step checkpoint problem_id distribution group_id completion finish_reason "
+    "completion_tokens status message failed_test cpu_seconds reward advantage judge_version created_at",
+    "turns": "trajectory_id turn role content trained",
+    "curriculum": "run stage step distribution mean_abs_advantage samples bonus weight",
+    "pairs": "run problem_id chosen_id rejected_id",
+    "metrics": "run stage step name value",
+    "evaluations": "run stage split distribution problems pass_at_1 ci_low ci_high truncated_share",
+    "promotions": "run candidate champion difference ci_low ci_high decision",
+}
+DOCUMENTED = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/store.md").read_text(), re.DOTALL)
+
+
+def assert_views(workspace):
+    for view, columns in CONTRACT.items():
+        assert query(workspace, f"SELECT {', '.join(columns.split())} FROM {view} LIMIT 1"), view
+
+
+def test_every_view_has_its_columns_and_rows(trained):
+    assert_views(trained)
+    assert len(DOCUMENTED) >= 10
+
+
+@pytest.mark.parametrize("text", DOCUMENTED, ids=lambda text: text.splitlines()[0][3:40])
+def test_each_documented_query_finds_something(trained, text):
+    assert query(trained, text)
+
+
+def test_an_open_client_blocks_nothing_and_sees_new_rows(workspace, run_flow):
+    cli("status", "--workspace", workspace)  # mends the views after the move
+    with duckdb.connect(workspace / "deepcoder.duckdb") as notebook:
+        before = notebook.sql("SELECT * FROM trajectories").df()
+        run_flow(workspace, "grpo.steps=1", name="other", until="grpo")
+        assert len(notebook.sql("SELECT * FROM trajectories").df()) == len(before) + 16
+        with Workspace.open(workspace).writing("a run"):
+            printed = cli(
+                "sql", "SELECT count(*) AS n FROM trajectories", "--format", "json", "--workspace", workspace
+            ).stdout
+        assert json.loads(printed) == [{"n": len(before) + 16}]
+    assert len(pandas.read_parquet(workspace / "store/1/trajectories", columns=["id"])) == len(before) + 16
+
+
+def test_compaction_keeps_rows_readers_and_reuse(workspace, run_flow):
+    space, everything = Workspace.open(workspace), "SELECT * FROM trajectories ORDER BY id"
+    publish_views(space)
+    before = query(workspace, everything)
+    with duckdb.connect(workspace / "deepcoder.duckdb", read_only=True) as notebook:
+        assert space.parts.compact({artifact.id for artifact in artifacts.finished(space)}) > 20
+        publish_views(space)
+        assert notebook.sql(everything).fetchall() == query(workspace, everything) == before
+    assert "running" not in run_flow(workspace)
+    shutil.rmtree(workspace / "artifacts" / all_runs(space)[0].stages["grpo"])
+    assert "grpo: running" in run_flow(workspace)
+    assert query(workspace, everything) == before
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "format.json").write_text('{"format": 2}')
+    with pytest.raises(DeepcoderError, match="has format 2, and this release reads up to 1; upgrade"):
+        Workspace.open(tmp_path, create=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["format.json"]
+
+
+def test_a_format_1_workspace_opens_whole(tmp_path):
+    with tarfile.open(ROOT / "tests/fixtures/format-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    space = Workspace.open(tmp_path)
+    assert_views(tmp_path)
+    (run,) = all_runs(space)
+    assert (run.state, champions.current(space).model.id) == ("completed", run.candidate.id)
+    assert {artifact.id for artifact in artifacts.finished(space)} >= set(run.stages.values())
+    assert all(episode.tokens for episode in read_trajectories(space, "true", tokens=True))
+    assert cli("regrade", "--workspace", tmp_path).stdout.startswith("0 of ")
+    assert "promoted" in (tmp_path / cli("report", "--workspace", tmp_path).stdout.strip()).read_text()
+
+
+def test_sql_formats(trained):
+    text = "SELECT 'a,\"b\n' || chr(27) || '[red]' AS text, 'nan'::DOUBLE AS number, NULL AS nothing, 1.5 AS exact"
+    printed = {
+        style: cli("sql", text, "--format", style, "--workspace", trained).stdout for style in ("table", "csv", "json")
+    }
+    assert json.loads(printed["json"]) == [{"text": 'a,"b\n\x1b[red]', "number": None, "nothing": None, "exact": 1.5}]
+    assert list(csv.reader(io.StringIO(printed["csv"])))[1][0] == 'a,"b\n\x1b[red]'
+    assert 'a,"b\\n\\x1b[red]' in printed["table"]
+    assert json.loads(cli("sql", "SELECT now() AS at WHERE true", "--format", "json", "--workspace", trained).stdout)[
+        0
+    ]["at"]

@@ -1,0 +1,112 @@
+"""A tiny model and toy problems, made on the spot. The model answers about half of them right, so it can improve."""
+
+import json
+import random
+from pathlib import Path
+
+TEMPLATE = (
+    "{% for m in messages %}<|start|>{{ m['role'] }}\n{{ m['content'] }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+OPERATORS = {"plus": "+", "times": "*"}
+NAMES = ["ada", "bob", "cyd", "dee", "eli", "fay", "gus", "hal"]
+CONFIG = """
+model = "{model}"
+[prompt]
+instruction = ""
+[sampling]
+temperature = 1.0
+max_tokens = 24
+[prepare]
+sources = ["{problems}"]
+[sft]
+max_examples = 4
+batch_size = 2
+learning_rate = 1e-4
+checkpoint_steps = 1
+[sweep]
+problems = 12
+samples = 4
+shard_size = 4
+[dpo]
+batch_size = 2
+learning_rate = 1e-4
+checkpoint_steps = 2
+[grpo]
+steps = 8
+prompts = 4
+samples = 4
+learning_rate = 5e-4
+checkpoint_steps = 2
+[evaluate]
+samples = 2
+temperature = 1.0
+"""
+
+
+def reply(symbol, k):
+    return f"```python\ndef f(x):\n    return x {symbol} {k}\n```"
+
+
+def rows(names=NAMES):
+    for number, name in enumerate(names):
+        for word, symbol in OPERATORS.items():
+            for k in range(2, 10):
+                yield {
+                    "id": f"{name}-{word}-{k}",
+                    "problem": f"For {name}: f(x) is x {word} {k}.",
+                    "difficulty": word,
+                    "split": {0: "test", 1: "validation", 2: "validation"}.get(number, "train"),
+                    "function": "f",
+                    "tests": [{"input": [x], "output": x + k if symbol == "+" else x * k} for x in (1, 5, 70)],
+                    "solution": f"def f(x):\n    return x {symbol} {k}",
+                }
+
+
+def write_rows(path, data):
+    Path(path).write_text("".join(json.dumps(row) + "\n" for row in data))
+    return path
+
+
+def make_model(folder):
+    import torch
+    from tokenizers import ByteLevelBPETokenizer
+    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+    rng = random.Random(0)
+    torch.manual_seed(0)
+
+    def example():
+        word, k = rng.choice(list(OPERATORS)), rng.randint(2, 9)
+        return f"For {rng.choice(NAMES)}: f(x) is x {word} {k}.", reply(rng.choice([OPERATORS[word], "-"]), k)
+
+    bpe = ByteLevelBPETokenizer()
+    corpus = [text for _ in range(300) for text in (*example(), "user", "assistant")]
+    bpe.train_from_iterator(corpus, 400, special_tokens=["<|start|>", "<|end|>", "<|pad|>"], show_progress=False)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe._tokenizer, eos_token="<|end|>", pad_token="<|pad|>")
+    tokenizer.chat_template = TEMPLATE
+    sizes = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1}
+    ids = {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 2}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=2, **sizes, **ids))
+    optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.05, 250)
+    for _ in range(250):
+        chats = [
+            [{"role": "user", "content": q}, {"role": "assistant", "content": a}]
+            for q, a in (example() for _ in range(16))
+        ]
+        batch = tokenizer.apply_chat_template(chats, padding=True, return_tensors="pt")
+        model(input_ids=batch["input_ids"], labels=batch["input_ids"]).loss.backward()
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def make_project(folder):
+    """A model, its problems and a config. Returns the config's path."""
+    problems = write_rows(folder / "toy.jsonl", rows())
+    (folder / "tiny.toml").write_text(CONFIG.format(model=make_model(folder / "model"), problems=problems))
+    return folder / "tiny.toml"

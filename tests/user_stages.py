@@ -1,0 +1,70 @@
+"""Stages as a user would write them, for the tests that swap one in."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import tiny
+
+
+def copy_model(job):
+    shutil.copytree(job.model_path, job.out / "model")
+    return {"note": f"copied for {job.options['who']}"}
+
+
+def ruin_model(job):
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    shutil.copytree(job.model_path, job.out / "model")
+    AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(job.model_path)).save_pretrained(job.out / "model")
+
+
+def problems(job):
+    tiny.write_rows(job.out / "problems.jsonl", tiny.rows(tiny.NAMES[:4]))
+
+
+def replies(job):
+    rows = [
+        {"problem_id": problem.id, "completion": tiny.reply(symbol, problem.id[-1]) + job.options.get("tail", "")}
+        for problem in job.problems()[:4]
+        for symbol in "+*-"
+    ]
+    tiny.write_rows(job.out / "replies.jsonl", rows)
+
+
+def slow_reply(job):
+    (problem,) = [problem for problem in job.problems() if problem.id.endswith("dee-plus-2")]
+    slow = "```python\nimport time\ntime.sleep(0.3)\ndef f(x):\n    return x + 2\n```"
+    tiny.write_rows(
+        job.out / "replies.jsonl", [{"problem_id": problem.id, "completion": c} for c in (slow, tiny.reply("-", 2))]
+    )
+
+
+def draws(job):
+    (job.out / "draws.json").write_text(json.dumps([problem.id for problem in job.problems()[:2]]))
+
+
+def evaluation(job):
+    return {"evaluations": [{"stage": "grpo", "split": "test", "distribution": "all", "problems": 1, "pass_at_1": 0.5}]}
+
+
+def always(job):
+    return {"decision": job.options["decision"], "reason": "the test says so"}
+
+
+def hang(job):
+    Path(job.options["file"]).write_text(f"{os.getpid()} {subprocess.Popen(['sleep', '300']).pid}")
+    time.sleep(300)
+
+
+def crash_once(job):
+    if not (flag := Path(job.options["file"])).exists():
+        flag.touch()
+        raise RuntimeError("bad luck")
+
+
+def fail(job):
+    raise ValueError("always broken")
