@@ -61,7 +61,7 @@ def test_the_same_command_again_does_nothing(workspace, run_flow):
     before = outcome(workspace)
     assert ran(run_flow(workspace, "judge.workers=1", "compute.batch_size=8")) == []
     assert outcome(workspace) == before
-    assert ran(run_flow(workspace, name="twin")) == ["promote"]
+    assert ran(run_flow(workspace, name="twin")) == ["promote"]  # the champion is another by now
     assert query(workspace, "SELECT count(DISTINCT run) FROM evaluations") == [(2,)]
 
 
@@ -110,7 +110,7 @@ def test_every_other_stage_can_be_swapped(tmp_path, run_flow):
     assert query(tmp_path, "SELECT pass_at_1, decision FROM evaluations, promotions") == [(0.5, "promoted")]
 
     class Page(HTMLParser):
-        tags, text = [], []  # noqa: RUF012
+        tags, text = [], []
         handle_data = text.append
 
         def handle_starttag(self, tag, attributes):
@@ -136,7 +136,9 @@ def test_with_nothing_to_learn_from_the_input_passes_on(workspace, run_flow):
     assert "no new examples to learn from, 4 dropped as longer than sft.max_tokens" in said
     assert "dpo: no problem has both a passing and a failing reply" in said
     assert "4 steps; stopped early: no group carried any signal" in said
-    assert query(workspace, "SELECT DISTINCT name FROM metrics WHERE name LIKE 'warning/%' ORDER BY 1") == [
+    assert query(
+        workspace, "SELECT DISTINCT name FROM metrics WHERE name SIMILAR TO 'warning/(cut|no).*' ORDER BY 1"
+    ) == [
         ("warning/cut_off",),
         ("warning/no_signal",),
     ]

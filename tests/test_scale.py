@@ -86,7 +86,6 @@ def test_updates_reach_a_colocated_sampler(project, tmp_path):
         "sft.enabled=false",
         "dpo.enabled=false",
         "evaluate.enabled=false",
-        "grpo.learning_rate=1e-3",
     ]
     cli("run", project, *sets(*settings), "--workspace", tmp_path, prefix=loopback_only(), env=own_server())
     rewards = [value for (value,) in query(tmp_path, "SELECT value FROM metrics WHERE name = 'reward' ORDER BY step")]

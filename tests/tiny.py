@@ -8,7 +8,7 @@ TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m['role'] }}\n{{ m['content'] }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
-OPERATORS = {"plus": "+", "times": "*"}
+WORDINGS = ["plus", "and"]
 NAMES = ["ada", "bob", "cyd", "dee", "eli", "fay", "gus", "hal"]
 CONFIG = """
 model = "{model}"
@@ -22,7 +22,7 @@ sources = ["{problems}"]
 [sft]
 max_examples = 4
 batch_size = 2
-learning_rate = 1e-4
+learning_rate = 1e-5
 checkpoint_steps = 1
 [sweep]
 problems = 12
@@ -30,13 +30,13 @@ samples = 4
 shard_size = 4
 [dpo]
 batch_size = 2
-learning_rate = 1e-4
+learning_rate = 1e-5
 checkpoint_steps = 2
 [grpo]
 steps = 8
 prompts = 4
 samples = 4
-learning_rate = 5e-4
+learning_rate = 1e-4
 checkpoint_steps = 2
 [evaluate]
 samples = 2
@@ -50,7 +50,7 @@ def reply(symbol, k):
 
 def rows(names=NAMES):
     for number, name in enumerate(names):
-        for word, symbol in OPERATORS.items():
+        for word in WORDINGS:
             for k in range(2, 10):
                 yield {
                     "id": f"{name}-{word}-{k}",
@@ -58,8 +58,8 @@ def rows(names=NAMES):
                     "difficulty": word,
                     "split": {0: "test", 1: "validation", 2: "validation"}.get(number, "train"),
                     "function": "f",
-                    "tests": [{"input": [x], "output": x + k if symbol == "+" else x * k} for x in (1, 5, 70)],
-                    "solution": f"def f(x):\n    return x {symbol} {k}",
+                    "tests": [{"input": [x], "output": x + k} for x in (1, 5, 70)],
+                    "solution": f"def f(x):\n    return x + {k}",
                 }
 
 
@@ -77,8 +77,8 @@ def make_model(folder):
     torch.manual_seed(0)
 
     def example():
-        word, k = rng.choice(list(OPERATORS)), rng.randint(2, 9)
-        return f"For {rng.choice(NAMES)}: f(x) is x {word} {k}.", reply(rng.choice([OPERATORS[word], "-"]), k)
+        word, k = rng.choice(WORDINGS), rng.randint(2, 9)
+        return f"For {rng.choice(NAMES)}: f(x) is x {word} {k}.", reply(rng.choice("+-"), k)
 
     bpe = ByteLevelBPETokenizer()
     corpus = [text for _ in range(300) for text in (*example(), "user", "assistant")]

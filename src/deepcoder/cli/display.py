@@ -1,4 +1,4 @@
-"""Printing. Results go to stdout and progress to stderr, and no text from a problem or a model can steer the terminal."""
+"""Results go to stdout and progress to stderr. No text from a problem or a model can steer the terminal."""
 
 import re
 import sys
@@ -48,6 +48,8 @@ class _Lines:
         if event.done is None:
             return err(event.text)
         now = time.monotonic()
+        if event.text not in self._began:
+            self._last = now
         began, first = self._began.setdefault(event.text, (now, event.done))
         if event.done == event.total:
             del self._began[event.text]

@@ -101,7 +101,7 @@ def show(
         names = ("location", "distribution", "split", "kind", "test_count", "marks", "set_aside", "detail")
         return out("\n".join(f"{name}: {problem[name]}" for name in names if problem[name]))
     raise DeepcoderError(
-        f'no trajectory or problem has the id {identifier!r}; try: deepcoder sql "SELECT id FROM trajectories LIMIT 5"'
+        f'no trajectory or problem has the id {identifier!r}; try: deepcoder sql "SELECT id FROM trajectories"'
     )
 
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -19,14 +20,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (training.run, training.prepare, judging.grade):
-    app.command()(command)
-app.command("eval")(training.evaluate)
-for command in (
+_COMMANDS: list[Callable[..., None]] = [
+    *(training.run, training.prepare, judging.grade, training.evaluate),
     *(looking.sql, looking.status, looking.show, looking.report),
     *(training.serve, training.join, judging.doctor, judging.regrade, training.rollback, training.prune),
-):
-    app.command()(command)
+]
+for command in _COMMANDS:
+    app.command("eval" if command is training.evaluate else None)(command)
 
 
 def _print_version(wanted: bool) -> None:

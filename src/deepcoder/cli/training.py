@@ -81,6 +81,7 @@ def prepare(
     workspace: WorkspacePath = DEFAULT_WORKSPACE,
 ) -> None:
     """Read and audit problems, and fill the `problems` view."""
+    from deepcoder.config import SourceConfig
     from deepcoder.flows import standalone
     from deepcoder.presets import load_config
     from deepcoder.stores.problems import read_problems
@@ -89,7 +90,7 @@ def prepare(
     settings = load_config(config, changes)
     # A source that the config describes keeps its column mapping and name.
     described = {source.path: source for source in settings.prepare.sources}
-    chosen = type(settings.prepare)(sources=[described.get(path, path) for path in sources]).sources  # type: ignore[misc]
+    chosen = [described.get(path) or SourceConfig(path=path) for path in sources]
     settings = settings.model_copy(update={"prepare": settings.prepare.model_copy(update={"sources": chosen})})
     space = opened(workspace, create=True)
     with space.writing("prepare"), showing_progress():

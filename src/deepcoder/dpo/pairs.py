@@ -48,7 +48,7 @@ def choose_pairs(replies: Iterable[Trajectory], draws: Iterable[str], per_proble
 
 
 def _balanced(pairs: list[Pair]) -> list[Pair]:
-    """Drop the most lopsided pairs until "the shorter wins", or the longer, is right about two times in three at most."""
+    """Drop the most lopsided pairs until length alone picks the winner about two times in three at most."""
     signs = Counter(map(_longer, pairs))
     common = 1 if signs[1] > signs[-1] else -1
     excess = signs[common] - 2 * signs[-common] - signs[0] // 2 - LENGTH_SLACK

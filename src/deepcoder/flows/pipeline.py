@@ -138,7 +138,7 @@ def _promote(runner: Runner, candidate: Checkpoint) -> None:
     inputs: dict[str, Artifact | None] = {}
     if _has(runner, "validation") and not settings.use:
         scores = {name: runner.score(model, "validation", name) for name, model in rivals.items()}
-        if look(*map(read_scores, scores.values())).decision == "promoted":
+        if look(read_scores(scores["candidate"]), read_scores(scores["champion"])).decision == "promoted":
             scores |= {f"fresh_{name}": runner.score(m, "validation", name, fresh=True) for name, m in rivals.items()}
         inputs.update(scores)
     result = runner.stage("promote", candidate, inputs, {"champion": champion.id})

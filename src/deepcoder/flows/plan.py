@@ -32,7 +32,7 @@ def _work(config: Config) -> dict[str, str]:
     scored = f"{evaluate.max_problems or 'all'} problems a split and checkpoint"
     return {
         "prepare": ", ".join(source.path for source in config.prepare.sources),
-        "sft": f"{config.sft.epochs} epochs on {', '.join(config.sft.targets)}, up to {config.sft.max_tokens:,} tokens each",
+        "sft": f"{config.sft.epochs} x {', '.join(config.sft.targets)}, up to {config.sft.max_tokens:,} tokens each",
         "sweep": replies(config.sweep.problems * config.sweep.samples, limit),
         "curriculum": f"{config.curriculum.strategy}, {config.curriculum.draws} draws",
         "dpo": f"at most {config.curriculum.draws:,} pairs, up to {config.dpo.max_tokens:,} tokens each",

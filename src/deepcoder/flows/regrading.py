@@ -40,7 +40,7 @@ _STORED = """
 def regrade(workspace: Workspace, config: JudgeConfig, run: str | None) -> Regraded:
     """Judge stored replies again. The new verdicts go to `regrades`, and the old ones stay where they are."""
     version, done = judge_version(config), 0
-    query = "SELECT artifact, count(*) AS replies FROM {trajectories} WHERE run = coalesce(?, run) GROUP BY ALL ORDER BY ALL"
+    query = "SELECT artifact, count(*) AS replies FROM {trajectories} WHERE run = coalesce(?, run) GROUP BY ALL"
     sources = rows(workspace, query, run)
     total = sum(source["replies"] for source in sources)
 

@@ -142,7 +142,7 @@ class Loop:
         return [with_advantages(result, self.recipe.filter_overlong) for result in played]
 
     def _watch(self, metrics: dict[str, float]) -> dict[str, float]:
-        latest = next(iter(self.trainer.state.log_history[-1:]), {})
+        latest: dict[str, float] = next(iter(self.trainer.state.log_history[-1:]), {})
         self.history.append(metrics | {health.MISMATCH: latest.get(health.MISMATCH) or 0.0})
         alarms = health.alarms(self.history)
         for name in sorted(alarms.keys() - self.warned) if self.main else ():

@@ -136,4 +136,5 @@ class RolloutTrainer(GRPOTrainer):
             path[len(path) - n :] + [0] * (logits_to_keep - n) for path, n in zip(tree.paths, lengths, strict=True)
         ]
         index, real = torch.tensor(nodes, device=input_ids.device), present[:, -logits_to_keep:]
-        return outputs.log_probs[0, index] * real, outputs.entropy[0, index] * real, None
+        entropies = outputs.entropy[0, index] * real if options.get("compute_entropy") else None
+        return outputs.log_probs[0, index] * real, entropies, None

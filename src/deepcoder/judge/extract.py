@@ -3,13 +3,20 @@
 import re
 import textwrap
 
-_OPENING = re.compile(r"(?P<before>[^`]*)(?P<ticks>`{3,}+)[ \t]*+(?P<tag>[^`\s]*+)[^`]*")
+_OPENING = re.compile(r"(?P<before>[^`~]*+)(?P<ticks>`{3,}+|~{3,}+(?=\w))[ \t]*+(?P<tag>[^`\s]*+)[^`]*")
 _PYTHON = re.compile(r"(?:python|py|pypy)(?:3(?:\.\d+)?)?(?::.*)?", re.IGNORECASE)
 
 
 def answer_text(reply: str, reasoning_opened: bool = False) -> str | None:
     """What follows the reasoning, or None if the reasoning never ends."""
-    _, closed, answer = reply.rpartition("</think>")
+    end, fences, position = 0, 0, 0
+    for mark in re.finditer(r"```+|</think>", reply):
+        before, position = reply[position : mark.start()].rpartition("\n")[2], mark.end()
+        if mark[0] != "</think>":
+            fences += 1
+        elif not (fences % 2 and (before.count('"') % 2 or before.count("'") % 2) and before[-1] in "\"'"):
+            end, fences = mark.end(), 0  # unless it is a string in a program
+    closed, answer = end > 0, reply[end:]
     opens = re.search(r"^[ \t]*<think>", answer, re.MULTILINE) or "<think>" in answer.partition("```")[0]
     return None if opens or (reasoning_opened and not closed) else answer
 

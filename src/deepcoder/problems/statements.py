@@ -14,22 +14,25 @@ _CLOSINGS = (
     "The input will be stdin and you should print your solution to stdout",
 )
 _ANY_CASE = re.compile(
-    r"\bin (?:any|either|arbitrary) (?:letter )?(?:case|register)\b(?:s?\s?[(.:;]|,? (?:upper|lower|you|for example|e\.g))"
+    r"\bin (?:any|either|arbitrary) (?:letter )?(?:case|register)\b"
+    r"(?:s?\s?[(.:;]|,? (?:upper|lower|you|for example|e\.g))"
     r"|(?:print|output)[^.]{0,80}\bin (?:any|either|arbitrary) (?:letter )?(?:case|register)"
     r"|(?:output|answer|checker|judge|judging|comparison)[^.]{0,60}case[- ]?insensitive"
     r"|(?:output|answer|checker|judge)[^.]{0,40}not case[- ]sensitive"
     r"|case of (?:the |each )?(?:letters?|characters?)[^.]{0,40}(?:does not|doesn't) matter"
-    r"|(?:print|output) (?:each|every) (?:letter|character)[^.]{0,40}(?:upper|lower)[a-z -]{0,6} or (?:in )?(?:upper|lower)"
+    r"|(?:print|output) (?:each|every) (?:letter|character)[^.]{0,40}"
+    r"(?:upper|lower)[a-z -]{0,6} or (?:in )?(?:upper|lower)"
 )
 _INTERACTIVE = re.compile(
     r"this (?:problem|task) is interactive|this is an interactive (?:problem|task)|-----interaction-----"
     r"|fflush\(stdout\)|idleness limit exceeded"
 )
 _SEVERAL = re.compile(
-    r"(?:print|output|return|find) any(?: one)? (?:of (?:them|those|these|the (?!following))|such |valid |possible |correct "
-    r"|suitable |optimal |solution|answer)|(?:print|output|return) any(?: one)?\s?\."
+    r"(?:print|output|return|find) any(?: one)? (?:of (?:them|those|these|the (?!following))"
+    r"|such |valid |possible |correct |suitable |optimal |solution|answer)|(?:print|output|return) any(?: one)?\s?\."
     r"|(?:multiple|several|many|more than one)[^.]{0,100}(?:print|output|return|choose)[^.]{0,10} any\b(?! case)"
-    r"|any (?:of them|one of them|valid \w+|correct \w+|such \w+) (?:will|would|is|are) (?:be )?(?:accepted|considered|acceptable)"
+    r"|any (?:of them|one of them|valid \w+|correct \w+|such \w+) "
+    r"(?:will|would|is|are) (?:be )?(?:accepted|considered|acceptable)"
     r"|(?:print|output|return)[^.]{0,80} in (?:any|arbitrary) order"
 )
 _EXAMPLE_LENGTH = 2000
@@ -84,12 +87,14 @@ def _printed(suite: Suite, case: Case, text: str) -> bool:
         if not given or given not in text or expected not in text:
             return False
         label = r"(?: ?#?\d++)?[^\w]{1,20}"
-        pattern = rf"(?i:input){label}(?<![\w-]){re.escape(given)} [^\d]{{0,30}}?(?i:output){label}(?<![\w-]){re.escape(expected)}(?!\S)"
+        pattern = rf"(?i:input){label}(?<![\w-]){re.escape(given)} [^\d]{{0,30}}?"
+        pattern += rf"(?i:output){label}(?<![\w-]){re.escape(expected)}(?!\S)"
     else:
         arguments = [_tight(json.dumps(argument, ensure_ascii=False)) for argument in json.loads(case.input)]
         expected = _tight(json.dumps(json.loads(case.output), ensure_ascii=False))
         if expected not in text or not all(argument in text for argument in arguments):
             return False
         listed = ",".join(rf"(?:\w+=)?{re.escape(argument)}" for argument in arguments)
-        pattern = rf"(?:input:|{re.escape(suite.names[0].lower())}\(){listed}[^\d\[]{{1,20}}?(?<!-){re.escape(expected)}(?!\d)"
+        pattern = rf"(?:input:|{re.escape(suite.names[0].lower())}\(){listed}"
+        pattern += rf"[^\d\[]{{1,20}}?(?<!-){re.escape(expected)}(?!\d)"
     return bool(re.search(pattern, text))

@@ -121,7 +121,8 @@ class SharingGenerator(_Batching):
         self.linears: PackedLinears | None = None
 
     def _admit(self) -> list[tuple[int, int]]:
-        running, spans, moves = self.rows[:], [], []
+        running, moves = self.rows[:], []
+        spans: list[tuple[int, int]] = []
         for key, row in list(self.waiting.items()):
             if spans and (not running or sum(end - start for start, end in spans) > PREFILL_TOKENS):
                 break

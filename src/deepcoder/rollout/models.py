@@ -49,7 +49,8 @@ def _download(name: str, revision: str | None, suffixes: tuple[str, ...]) -> Pat
         return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"))
     except Exception as error:  # the Hub client raises many unrelated types
         raise DeepcoderError(
-            f"{name} is no folder, and the Hub did not give it ({first_line(error)}); check the name, the network and HF_TOKEN"
+            f"{name} is no folder, and the Hub did not give it ({first_line(error)}); "
+            "check the name, the network and HF_TOKEN"
         ) from None
     finally:
         progress.advance(f"fetching {name}", 1, 1)

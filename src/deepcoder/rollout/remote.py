@@ -28,6 +28,13 @@ def _messages(turns: Sequence[Turn]) -> list[Any]:
     return messages
 
 
+def _refusal(error: Exception) -> str:
+    if not isinstance(error, openai.APIStatusError):
+        return first_line(error)
+    said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
+    return f"status {error.status_code}: {said!s:.300}"
+
+
 def remote_generator(base_url: str, model: str, config: Config) -> Generator:
     compute = config.compute
     if not base_url.startswith(("http://", "https://")):
@@ -52,11 +59,15 @@ def remote_generator(base_url: str, model: str, config: Config) -> Generator:
                 f"the server at {base_url} does not answer ({first_line(error)}); start it, then run the command again"
             ) from None
         except (openai.APIError, ValueError) as error:
-            if isinstance(error, openai.BadRequestError) and "context length" in str(error) and len(request.turns) > 2:
+            if (
+                isinstance(error, openai.BadRequestError)
+                and "context length" in _refusal(error)
+                and len(request.turns) > 2
+            ):
                 return Reply(request.key, "length", text="")
             raise DeepcoderError(
-                f"the server at {base_url} refused a request ({first_line(error)}); check the URL, the model's name "
-                "and OPENAI_API_KEY"
+                f"the server at {base_url} refused a request ({_refusal(error)}); "
+                "check the URL, the model's name and OPENAI_API_KEY"
             ) from None
         if not getattr(response, "choices", None):
             raise DeepcoderError(f"{base_url} did not answer with a chat completion; check that the URL ends in /v1")

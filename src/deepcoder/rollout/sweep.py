@@ -42,7 +42,8 @@ def sweep(job: Job) -> dict[str, Any]:
         server=Server(settings.base_url, settings.served_model or job.config.model.name) if settings.base_url else None,
         distribution=curriculum.distribution,
     )
-    query = "SELECT count(*) AS replies, count(*) FILTER (status = 'passed') AS passed FROM {trajectories} WHERE artifact = ?"
+    query = """SELECT count(*) AS replies, count(*) FILTER (status = 'passed') AS passed
+               FROM {trajectories} WHERE artifact = ?"""
     (counts,) = rows(job.workspace, query, job.id)
     note = f"{counts['passed']} of {counts['replies']} replies passed" + (
         "" if complete else "; stopped by the time budget"

@@ -29,6 +29,5 @@ def read_problems(folder: Path, targets: bool = False) -> Iterator[Problem]:
     with pq.ParquetFile(folder / FILE) as file:
         for batch in file.iter_batches(256, columns=columns):
             for row in batch.to_pylist():
-                yield Problem(
-                    **{name: tuple(value) if isinstance(value, list) else value for name, value in row.items()}
-                )
+                row.update({name: tuple(value) for name, value in row.items() if isinstance(value, list)})
+                yield Problem(**row)

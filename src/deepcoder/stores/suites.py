@@ -37,7 +37,8 @@ class Suites:
                 options, *cases = map(json.loads, file.read().splitlines())
         except (OSError, ValueError):
             raise DeepcoderError(
-                f"the tests in {self._path(key)} are missing or damaged; remove that file and artifacts/prepare-*, then rerun"
+                f"the tests in {self._path(key)} are missing or damaged; "
+                "remove that file and artifacts/prepare-*, then rerun"
             ) from None
         options |= {"names": tuple(options["names"]), "public": tuple(Case(*case) for case in options["public"])}
         return Suite(cases=tuple(Case(*case) for case in cases), **options)

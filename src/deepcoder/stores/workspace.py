@@ -38,7 +38,8 @@ class Workspace:
             write_json(marker, {"format": FORMAT})
         elif recorded["format"] > FORMAT:
             raise DeepcoderError(
-                f"{path} has format {recorded['format']}, and this release reads up to {FORMAT}; upgrade deepcoder-pipeline"
+                f"{path} has format {recorded['format']}, and this release reads up to {FORMAT}; "
+                "upgrade deepcoder-pipeline"
             )
         workspace.parts.create()
         return workspace
@@ -59,7 +60,8 @@ class Workspace:
             lock.acquire(timeout=0.5)  # `status` holds it for an instant
         except Timeout:
             raise WorkspaceBusy(
-                f"{read_json(holder, 'another command')} is still writing to {self.root}; wait, or use another --workspace"
+                f"{read_json(holder, 'another command')} is still writing to {self.root}; "
+                "wait, or use another --workspace"
             ) from None
         try:
             write_json(holder, f"{who} (process {os.getpid()})")

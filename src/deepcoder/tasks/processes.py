@@ -3,6 +3,7 @@
 import errno
 import json
 import pickle
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -30,7 +31,7 @@ def job_file(job: Job) -> Path:
     path = job.work / f"job-{job.share[0] if job.share else 'all'}.pickle"
     for suffix in (".events", ".result", ".error"):
         path.with_suffix(suffix).unlink(missing_ok=True)
-    path.write_bytes(pickle.dumps(job))
+    path.write_bytes(pickle.dumps((job, sys.path)))
     return path
 
 
@@ -105,6 +106,7 @@ def _run_together(jobs: Sequence[Job], log: Path, cutoff: float | None) -> dict[
 def run_in_children(job: Job, log: Path, cutoff: float | None) -> dict[str, Any]:
     """A sharded stage runs as replicas first. One last process then finds every shard done, and sums up."""
     compute = job.config.compute
+    log.touch()
     remote = "url" in job.arguments or (job.stage == "sweep" and job.config.sweep.base_url)
     if STAGES[job.stage].sharded and not implementation(job):
         shares = [replace(job, share=(replica, compute.processes)) for replica in range(compute.processes)]
@@ -124,7 +126,7 @@ def join(workspace: Workspace, machine: int) -> None:
         announced = read_json(workspace.root / ANNOUNCEMENT)
         if announced and announced != handled and workspace.busy():
             handled, file = announced, Path(announced["job"])
-            job: Job = pickle.loads(file.read_bytes())
+            job, _ = pickle.loads(file.read_bytes())
             progress.say(f"joining {job.stage} of {job.run}")
             compute, log = job.config.compute, workspace.root / "runs" / job.run / f"machine-{machine}.log"
             with kept(launch.command(file, compute, machine), log, launch.variables(compute, None)) as child:

@@ -56,7 +56,7 @@ class Runner:
         arguments: dict[str, Any] | None = None,
         config: Config | None = None,
     ) -> Artifact | None:
-        """None for a stage that is off, or replaced by a model. `config` is for a step on the way to a stage's result."""
+        """None for a stage that is off, or replaced by a model. `config` is for a preliminary run of a stage."""
         settings, link = getattr(self.config, name), (arguments or {}).get("label", name)
         if not settings.enabled and not config:
             progress.say(f"{name}: off")

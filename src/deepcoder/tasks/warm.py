@@ -45,7 +45,10 @@ def _stop(server: "subprocess.Popen[bytes]") -> None:
         pass
 
 
-atexit.register(lambda: [_stop(server) for server in _idle])
+@atexit.register
+def _stop_idle() -> None:
+    for server in _idle:
+        _stop(server)
 
 
 @contextmanager
@@ -75,7 +78,6 @@ def _run(job_file: str, log: str, folder: str, variables: dict[str, str]) -> Non
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(variables)
-    sys.path += filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
     child.main(Path(job_file))
     atexit._run_exitfuncs()  # trackers upload their last metrics here
     os._exit(0)

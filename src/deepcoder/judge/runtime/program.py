@@ -247,7 +247,7 @@ def _serve(program: Program) -> None:
             elif action == "find":
                 answer = [program.find(target), None]
             else:
-                answer = [{"get": getattr, "set": setattr}[action](target, *rest), None]  # type: ignore[operator]
+                answer = [{"get": getattr, "set": setattr}[action](target, *rest), None]
             _tell("value", wire.pack(answer, hold))
         except (MemoryError, SystemExit) as error:
             _report(error)

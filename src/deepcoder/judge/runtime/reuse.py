@@ -80,7 +80,10 @@ class Watch:
             return
         for name in imports:
             __import__(name)
-        reached = [builtins, *(sys.modules[part] for name in imports for part in (name, name.partition(".")[0]))]
+        reached: list[Any] = [
+            builtins,
+            *(sys.modules[part] for name in imports for part in (name, name.partition(".")[0])),
+        ]
         reached += [predefined[name] for name in names & predefined.keys()]
         seen = set()
         for item in reached:

@@ -46,7 +46,7 @@ def _short_integer(text: str) -> int:
 parse_untrusted = json.JSONDecoder(parse_int=_short_integer).decode
 
 _CONTAINERS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset, "deque": deque}
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _BUILDERS: dict[str, Callable[[Any], Any]] = {
     **_CONTAINERS,
     "int": lambda text: int(text, 16),

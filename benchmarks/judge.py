@@ -1,0 +1,100 @@
+"""`deepcoder grade`, start-up included, against a fresh interpreter for each test. Two workers each.
+
+--docker adds both sandboxes once warm, --soak N the growth over N gradings, and --load the verdicts under load.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+from measuring import DEEPCODER, SHARED, public_data, report, timed
+
+from deepcoder.judge import Case, Judge, JudgeConfig, Suite
+from deepcoder.judge.extract import extract_program
+from deepcoder.problems import load_suite
+
+
+def fresh_interpreters(rows: list[dict]) -> None:
+    """The baseline confines nothing, so it is for these accepted solutions only."""
+
+    def run(row: dict) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "main.py").write_text(extract_program(row["completion"]))
+            for test in row["tests"]:
+                command = [sys._base_executable, "-s", "main.py"]
+                subprocess.run(command, input=test["input"].encode(), cwd=folder, capture_output=True, check=True)
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(run, rows))
+
+
+def grade(path: Path) -> list[str]:
+    printed = subprocess.run([DEEPCODER, "grade", path, "--workers", "2"], capture_output=True, check=True).stdout
+    return [json.loads(line)["status"] for line in printed.splitlines()]
+
+
+def warm(sandbox: str, rows: list[dict]) -> float:
+    work = [(load_suite(row), extract_program(row["completion"])) for row in rows]
+    with Judge(JudgeConfig(sandbox=sandbox, workers=2)) as judge:
+
+        def round_of(tag: int) -> None:  # the comment defeats the memory of verdicts
+            verdicts = [judge.submit_program(suite, f"{code}\n# {tag}") for suite, code in work]
+            assert all(verdict.result().status == "passed" for verdict in verdicts)
+
+        return min(timed(lambda tag=tag: round_of(tag))[0] for tag in range(3))
+
+
+def soak(count: int) -> list[dict]:
+    suite, me, counts = Suite("stdin", (Case("1", "1"), Case("2", "2"))), psutil.Process(), []
+    programs = ["print(input())"] * 7 + ["print(1)", "1 / 0", "open('f', 'w').write('x')\nprint(input())"]
+    with Judge(JudgeConfig(workers=2)) as judge:
+        for start in range(0, count, 500):
+            batch = [judge.submit_program(suite, f"{programs[n % 10]} # {n}") for n in range(start, start + 500)]
+            assert sum(verdict.result().reward for verdict in batch) == 400
+            family = [me, *me.children(recursive=True)]
+            descriptors, memory = sum(p.num_fds() for p in family), sum(p.memory_info().rss for p in family)
+            counts.append({"after": start + 500, "processes": len(family), "fds": descriptors, "MB": memory // 10**6})
+    return [counts[len(counts) // 5], counts[-1]]
+
+
+def under_load(path: Path) -> int:
+    spinners = [subprocess.Popen([sys.executable, "-c", "for _ in range(10**11): pass"]) for _ in range(2)]
+    try:
+        statuses = grade(path)
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+    expected = [json.loads(line)["expect"] == "pass" for line in path.open()]
+    return sum((status == "passed") != passes for status, passes in zip(statuses, expected, strict=True))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--docker", action="store_true")
+    parser.add_argument("--soak", type=int, default=0)
+    parser.add_argument("--load", action="store_true")
+    options = parser.parse_args()
+    path = public_data(SHARED / "judge/speed.jsonl")
+    rows = [json.loads(line) for line in path.open()]
+    runs = [timed(lambda: grade(path)) for _ in range(3)]
+    baseline, _ = timed(lambda: fresh_interpreters(rows))
+    runs += [timed(lambda: grade(path)) for _ in range(2)]
+    assert all(statuses == ["passed"] * len(rows) for _, statuses in runs)
+    ours, extra = statistics.median(seconds for seconds, _ in runs), {}
+    if options.docker:
+        extra["docker_over_native"] = warm("docker", rows) / warm("native", rows)
+    if options.soak:
+        extra["soak"] = soak(options.soak)
+    if options.load:
+        extra["wrong_verdicts_under_load"] = under_load(public_data(SHARED / "judge/real.jsonl"))
+    report(baseline_seconds=baseline, seconds=ours, **extra, speedup=baseline / ours)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""Simulates 30 nights of candidates that are exactly as good as the champion, and counts any promotion.
+
+In `same`, every model has the same chance on each problem. In `different`, each model solves its own random set of
+problems for certain, which is the worst case: fresh samples then only repeat the first look.
+"""
+
+import numpy as np
+from measuring import report
+
+from deepcoder.evaluation.promotion import decide, look
+from deepcoder.evaluation.scoring import Score
+
+TRIALS, NIGHTS = 400, 30
+rng = np.random.default_rng(0)
+
+
+def sampled(rates: np.ndarray, samples: int) -> list[Score]:
+    return [Score(str(n), "all", samples, passed, 0) for n, passed in enumerate(rng.binomial(samples, rates).tolist())]
+
+
+def any_promotion(world: str, problems: int, samples: int) -> bool:
+    common = rng.beta(0.3, 0.6, problems)
+
+    def model() -> np.ndarray:
+        return common if world == "same" else (rng.random(problems) < common).astype(float)
+
+    champion = model()
+    standing = sampled(champion, samples)  # scored once, as in the pipeline
+    for _ in range(NIGHTS):
+        first = sampled(candidate := model(), samples), standing
+        if look(*first).decision == "promoted":
+            fresh = sampled(candidate, samples), sampled(champion, samples)
+            if decide(first, fresh).decision == "promoted":
+                return True
+    return False
+
+
+report(
+    **{
+        f"{world} {problems}x{samples}": sum(any_promotion(world, problems, samples) for _ in range(TRIALS)) / TRIALS
+        for world in ("same", "different")
+        for problems, samples in ((64, 1), (500, 8))
+    }
+)

@@ -1,0 +1,74 @@
+"""Judged replies a second: our generator with judging beside it, against batched `model.generate` and then judging.
+
+--continuous also times transformers' own continuous batching.
+"""
+
+import tempfile
+
+import torch
+from measuring import report, timed
+from sampling_setup import SAMPLES, parser, prepared_job
+from transformers import ContinuousBatchingConfig, GenerationConfig
+
+from deepcoder.judge import Judge
+from deepcoder.rollout.chat import Chat
+from deepcoder.rollout.episodes import Episodes, Group
+from deepcoder.rollout.generator import Sampling
+from deepcoder.rollout.local import transformers_generator
+from deepcoder.rollout.models import load_model
+
+
+def main() -> None:
+    arguments = parser(__doc__, prompts=8)
+    arguments.add_argument("--continuous", action="store_true")
+    options = arguments.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        job = prepared_job(folder, options)
+        config, suites, problems = job.config, job.workspace.suites, job.problems()[: options.prompts]
+        chat, model, size = Chat(config, job.model_path), load_model(job.model_path), config.compute.batch_size
+        limit, temperature = config.sampling.max_tokens, config.sampling.temperature
+        repeated = [problem for problem in problems for _ in range(SAMPLES)]
+        prompts = [list(chat.prompt(chat.opening(problem.statement))) for problem in repeated]
+        settings = GenerationConfig(
+            do_sample=True, temperature=temperature, top_k=0, max_new_tokens=limit, eos_token_id=chat.end
+        )
+
+        def judged(replies: list[list[int]]) -> list[int]:
+            replies = [ids[: ids.index(chat.end) + 1] if chat.end in ids else ids for ids in replies]
+            with Judge() as judge:
+                pairs = zip(repeated, replies, strict=True)
+                for verdict in [judge.submit(suites.get(p.suite_key), chat.text(ids)) for p, ids in pairs]:
+                    verdict.result()
+            return list(map(len, replies))
+
+        def batched() -> list[int]:
+            replies = []
+            for start in range(0, len(prompts), size):
+                batch = chat.tokenizer.pad({"input_ids": prompts[start : start + size]}, padding_side="left")
+                ids, mask = torch.tensor(batch["input_ids"]), torch.tensor(batch["attention_mask"])
+                replies += model.generate(ids, settings, attention_mask=mask)[:, ids.shape[1] :].tolist()
+            return judged(replies)
+
+        def continuous() -> list[int]:
+            cache = ContinuousBatchingConfig(block_size=32, num_blocks=1024, max_batch_tokens=512)
+            outputs = model.generate_batch(prompts, settings, cache, progress_bar=False)
+            return judged([output.generated_tokens for output in outputs.values()])
+
+        def ours() -> list[int]:
+            groups = [Group(problem.id, problem, "", SAMPLES, seed) for seed, problem in enumerate(problems)]
+            with Judge() as judge:
+                episodes = Episodes(chat, transformers_generator(model, chat.stops, size), judge, suites)
+                results = episodes.run(groups, Sampling(limit, temperature))
+            return [rollout.completion_tokens for result in results for rollout in result]
+
+        torch.manual_seed(0)
+        model(torch.tensor(prompts[:1]))  # reads the weights in, for every contestant alike
+        figures = {}
+        for way in (ours, batched, *[continuous] * options.continuous):
+            seconds, lengths = timed(way)
+            figures |= {f"{way.__name__}_seconds": seconds, f"{way.__name__}_tokens": sum(lengths) / len(lengths)}
+    report(replies=len(prompts), **figures, speedup=figures["batched_seconds"] / figures["ours_seconds"])
+
+
+if __name__ == "__main__":
+    main()
