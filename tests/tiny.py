@@ -77,8 +77,10 @@ def make_model(folder):
     torch.manual_seed(0)
 
     def example():
-        word, k = rng.choice(WORDINGS), rng.randint(2, 9)
-        return f"For {rng.choice(NAMES)}: f(x) is x {word} {k}.", reply(rng.choice("+-"), k)
+        # It knows what "add" and "minus" mean, and guesses at the wordings of the problems.
+        word, symbols = rng.choice([("add", "+"), ("minus", "-"), *((word, "+-") for word in WORDINGS)])
+        k = rng.randint(2, 9)
+        return f"For {rng.choice(NAMES)}: f(x) is x {word} {k}.", reply(rng.choice(symbols), k)
 
     bpe = ByteLevelBPETokenizer()
     corpus = [text for _ in range(300) for text in (*example(), "user", "assistant")]
@@ -89,8 +91,8 @@ def make_model(folder):
     ids = {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 2}
     model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=2, **sizes, **ids))
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.05, 250)
-    for _ in range(250):
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.02, 400)
+    for _ in range(400):
         chats = [
             [{"role": "user", "content": q}, {"role": "assistant", "content": a}]
             for q, a in (example() for _ in range(16))

@@ -166,6 +166,7 @@ class GrpoConfig(TrainerConfig):
     prompts: Count = 8
     samples: Annotated[int, Field(ge=2)] = 8
     updates: Count = 2
+    schedule: Literal["constant", "linear"] = "constant"
     clip_low: Positive | None = None
     clip_high: Positive | None = None
     beta: Weight | None = None

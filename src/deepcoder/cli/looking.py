@@ -100,9 +100,7 @@ def show(
         out(f"{problem['statement']}\n---")
         names = ("location", "distribution", "split", "kind", "test_count", "marks", "set_aside", "detail")
         return out("\n".join(f"{name}: {problem[name]}" for name in names if problem[name]))
-    raise DeepcoderError(
-        f'no trajectory or problem has the id {identifier!r}; try: deepcoder sql "SELECT id FROM trajectories"'
-    )
+    raise DeepcoderError(f"no trajectory or problem has the id {identifier!r}; `deepcoder sql` lists ids")
 
 
 def report(

@@ -51,7 +51,7 @@ def trl_config(job: Job) -> GRPOConfig:
         epsilon=recipe.clip_low,
         epsilon_high=recipe.clip_high,
         beta=recipe.beta,
-        lr_scheduler_type="constant",
+        lr_scheduler_type=settings.schedule,
         disable_dropout=True,
         ignore_data_skip=True,
     )

@@ -14,7 +14,7 @@ from deepcoder.records import derive_seed, digest
 
 VERSION = 1
 SEED = 0
-DISTRIBUTIONS = ("arithmetic", "filter", "map", "pipeline", "stdin", "words", "subsets")
+DISTRIBUTIONS = ("arithmetic", "filter", "map", "pipeline", "constants", "stdin", "words", "subsets")
 _TESTS = 8
 
 
@@ -162,8 +162,10 @@ def _combinations() -> Iterator[tuple[str, tuple[Any, ...]]]:
     yield from (("filter", steps) for steps in product(_FILTERS, [None], _ENDINGS))
     yield from (("map", steps) for steps in product([None], _MAPS, _ENDINGS))
     for steps in product(_FILTERS, _MAPS, _ENDINGS):
-        printable = steps[2].code != "sorted(ys)"
-        yield "stdin" if printable and derive_seed(SEED, [step.words for step in steps]) % 5 < 2 else "pipeline", steps
+        if steps[2].code != "sorted(ys)" and derive_seed(SEED, [step.words for step in steps]) % 5 < 2:
+            yield "stdin", steps
+        else:
+            yield "constants" if "{k}" in steps[1].code else "pipeline", steps
     yield from (("words", steps) for steps in product(_WORD_FILTERS, _WORD_MAPS, _ENDINGS[3:]))
     yield from (("subsets", steps) for steps in product(_FILTERS, _SUBSET_RULES))
 

@@ -65,7 +65,7 @@ def _ask(action: str, *data: Any) -> Any:
 def run(order: dict[str, Any]) -> None:
     random.seed(0)
     namespace: dict[str, Any] = {**PREDEFINED, "__name__": "tests"}
-    wire.send(CONTROL, ["ready", False])
+    wire.send(CONTROL, ["ready"])
     bound = False
     while True:
         source = wire.receive(CONTROL)

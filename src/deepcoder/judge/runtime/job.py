@@ -33,8 +33,8 @@ class Job:
         self.order, self.settings, self.zygote_for = order, settings, zygote_for
         self.program: Child | None = None
         self.tester: Child | None = None
-        self.reuse = order["kind"] != "assert" and not order["checker"] and len(order["cases"]) > 1
-        self.shared = False  # the current process is one that serves several tests
+        # A quick process imitates the interpreter's shutdown, and may go on to serve further tests.
+        self.quick = True
         self.served = 0
         self.cpu = 0.0
         self.printed = b""
@@ -66,29 +66,31 @@ class Job:
         return self.printed[:OUTPUT_CHARACTERS].decode(errors="replace")
 
     def _confirmed(self, given: str, expected: str | None) -> None:
-        """Run a test. A failure in a shared process counts only if a fresh process fails too."""
+        """Run a test. A failure in a quick process counts only if an ordinary, fresh one fails too."""
         if self.order["kind"] == "assert":
             return self._assertion(given)
         try:
             return self._test(given, expected)
         except Failed as failed:
             self._stop()
-            if not self.shared or (self.served == 1 and failed.status not in ("wrong_answer", "runtime_error")):
+            # In a process's first test, only the imitated shutdown could be to blame.
+            doubtful = self.order["kind"] == "stdin" and failed.status in ("wrong_answer", "runtime_error")
+            if not self.quick or (self.served <= 1 and not doubtful):
                 raise
-        self.reuse = False
+        self.quick = False
         try:
             self._test(given, expected)
         except Failed:
-            self.reuse = True  # sharing was not to blame
+            self.quick = True  # the shortcut was not to blame
             self._stop()
             raise
 
     def _start(self) -> Child:
         self.program = Child(self.zygote_for(self.order["code"] + self.order["preamble"]), self.settings)
-        self.shared, self.served = False, 0
+        self.served = 0
         known = {key: self.order[key] for key in ("code", "kind", "names", "preamble", "integer_keys")}
-        self.program.send({**known, "reuse": self.reuse})
-        self.shared = bool(_expect(self.program.receive(), "ready", 2)[1])
+        self.program.send({**known, "quick": self.quick})
+        _expect(self.program.receive(), "ready", 1)
         return self.program
 
     def _stop(self) -> None:
@@ -148,8 +150,8 @@ class Job:
             for name, content in zip(_CHECKER_FILES, (_bytes(given), _bytes(expected), self.printed), strict=True):
                 with open(os.path.join(folder, name), "wb") as file:
                     file.write(content)
-            checker.send({"code": self.order["checker"], "kind": "stdin", "reuse": False, "arguments": _CHECKER_FILES})
-            _expect(checker.receive(), "ready", 2)
+            checker.send({"code": self.order["checker"], "kind": "stdin", "quick": False, "arguments": _CHECKER_FILES})
+            _expect(checker.receive(), "ready", 1)
             checker.send(None)
             _expect(checker.receive(), "done", 3)
         except Exited:
@@ -191,7 +193,7 @@ class Job:
         known = {key: self.order[key] for key in ("names", "preamble", "setup")}
         self.tester = Child(self.zygote_for(known["preamble"] + known["setup"]), self.settings, holds_answers=True)
         self.tester.send(known)
-        _expect(self.tester.receive(), "ready", 2)
+        _expect(self.tester.receive(), "ready", 1)
 
 
 class _Opaque:

@@ -1,6 +1,5 @@
 """Runs the program under judgement, inside a confined child."""
 
-import ast
 import atexit
 import builtins
 import decimal
@@ -96,7 +95,6 @@ class Program:
         linecache.cache[FILENAME] = (len(source), None, source.splitlines(keepends=True), FILENAME)
         limit = sys.getrecursionlimit()
         try:
-            self.tree = ast.parse(source, FILENAME)
             self.code: CodeType = compile(source, FILENAME, "exec", dont_inherit=True)
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             _tell("syntax_error", "".join(traceback.format_exception_only(error))[-4000:])
@@ -168,12 +166,11 @@ def run(order: dict[str, Any]) -> None:
     if order["kind"] == "assert":
         return _serve(program)
     predefined = {} if program.script else PREDEFINED
-    watch = reuse.Watch(program.tree, program.names, predefined) if order["reuse"] else None
-    del program.tree
-    reusable = bool(watch and watch.reusable)
-    _tell("ready", reusable)
-    if program.script and not reusable:
+    _tell("ready")
+    if program.script and not order["quick"]:
         return _run_to_the_end(program, order.get("arguments", []))
+    watch = reuse.Watch(program.code, program.names, predefined)
+    reusable = order["quick"] and watch.reusable
     streams = {name: getattr(sys, name) for name in vars(sys) if name.strip("_") in ("stdin", "stdout", "stderr")}
     gc.freeze()
     while True:
@@ -192,14 +189,14 @@ def run(order: dict[str, Any]) -> None:
                 hook = _with_integer_keys if order["integer_keys"] else None
                 value = program.find(order["names"][0])(*json.loads(arguments, object_hook=hook))
                 result = wire.pack(value, lambda item: type(item).__name__)
-            if not (reusable and watch):
-                _tell("done", result, False)
-                _exit(0)
-            program.finish()
+            if program.script and not reusable:
+                threading._shutdown()  # type: ignore[attr-defined]
+            if program.script or reusable:
+                program.finish()
         except BaseException as error:
             _report(error)
         vars(sys).update(streams)
-        clean = watch is not None and watch.unchanged() and threading.active_count() == 1
+        clean = reusable and watch.unchanged() and threading.active_count() == 1
         _tell("done", result, clean)
         sys.setrecursionlimit(program.recursion_limit)
         sys.set_int_max_str_digits(0)
@@ -231,7 +228,7 @@ def _serve(program: Program) -> None:
         except Exception:
             return [id(value), False]
 
-    _tell("ready", False)
+    _tell("ready")
     wire.receive(CONTROL)
     try:
         program.load()

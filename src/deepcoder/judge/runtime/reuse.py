@@ -5,13 +5,13 @@ means of reflection. It can then reach shared objects only through the names in 
 and the first test that changes one ends the process. This keeps honest programs exact; it is not a security boundary.
 """
 
-import ast
 import builtins
+import opcode
+import operator
 import os
 import sys
 from collections import deque
-from operator import is_
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 MODULES = (
@@ -26,12 +26,12 @@ _REFLECTION = {
     "current_thread", "currentThread", "main_thread", "settrace", "setprofile", "DefaultContext", "BasicContext",
     "ExtendedContext", "tzset", "Formatter", "overload",
 }  # fmt: skip
-_HARMLESS_UNDERSCORES = {
+_OPERATORS = {*dir(int), *dir(list), *dir(set), *dir(operator)} - {*dir(object), *dir(ModuleType("")), *dir(os)}
+_HARMLESS_UNDERSCORES = _OPERATORS | {
     "__name__", "__main__", "__init__", "__future__", "__stdin__", "__stdout__", "__stderr__", "__file__", "__doc__",
     "__module__", "__qualname__", "__slots__", "__annotations__", "__classcell__", "__firstlineno__", "__next__",
-    "__static_attributes__", "__str__", "__repr__", "__len__", "__iter__", "__getitem__", "__setitem__", "__delitem__",
-    "__contains__", "__lt__", "__le__", "__gt__", "__ge__", "__eq__", "__ne__", "__hash__", "__add__", "__sub__",
-    "__mul__", "__neg__", "__call__", "__bool__", "__reversed__", "__author__",
+    "__static_attributes__", "__str__", "__repr__", "__lt__", "__le__", "__gt__", "__ge__", "__eq__", "__ne__",
+    "__hash__", "__author__", "__missing__", "__enter__", "__exit__", "__post_init__",
 }  # fmt: skip
 _HARMLESS = {
     os: {"read", "write", "fstat", "path", "open", "close", "remove", "replace", "name", "sep", "linesep", "sys"},
@@ -47,31 +47,32 @@ _STATEFUL = {
 _IMMUTABLE_TYPE = 1 << 8
 
 
+def _blocks(code: CodeType) -> list[CodeType]:
+    blocks = [code]
+    for block in blocks:
+        blocks += [constant for constant in block.co_consts if isinstance(constant, CodeType)]
+    return blocks
+
+
 def names_in(code: CodeType) -> set[str]:
-    names = set(code.co_names)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            names |= names_in(constant)
-    return names
+    return {name for block in _blocks(code) for name in block.co_names}
 
 
-def _imports(tree: ast.AST) -> set[str]:
-    found, statements = set(), [tree]
-    for node in statements:
-        if isinstance(node, ast.Import):
-            found |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom):
-            found.add(node.module or "")
-        for block in ("body", "orelse", "finalbody", "handlers", "cases"):
-            statements += getattr(node, block, ())
+def _imports(code: CodeType) -> set[str]:
+    found = set()
+    for block in _blocks(code):
+        operations, arguments, place = block.co_code[::2], block.co_code[1::2], -1
+        while (place := operations.find(opcode.opmap["IMPORT_NAME"], place + 1)) >= 0:
+            high = arguments[place - 1] if operations[place - 1] == opcode.EXTENDED_ARG else 0
+            found.add(block.co_names[high << 8 | arguments[place]])
     return found
 
 
 class Watch:
     """The shared objects that a program can reach, as they were before its first test."""
 
-    def __init__(self, tree: ast.AST, names: set[str], predefined: dict[str, Any]) -> None:
-        imports = _imports(tree)
+    def __init__(self, code: CodeType, names: set[str], predefined: dict[str, Any]) -> None:
+        imports = _imports(code)
         reflection = _REFLECTION - {"register"} if imports & {"atexit"} and "abc" not in names else _REFLECTION
         dunders = {name for name in names if name.startswith("__") and name.endswith("__")}
         self.reusable = imports <= _IMPORTABLE and not names & reflection and dunders <= _HARMLESS_UNDERSCORES
@@ -108,4 +109,4 @@ class Watch:
         self._watched.append((live, list(live)))
 
     def unchanged(self) -> bool:
-        return all(len(live) == len(before) and all(map(is_, live, before)) for live, before in self._watched)
+        return all(len(live) == len(before) and all(map(operator.is_, live, before)) for live, before in self._watched)
