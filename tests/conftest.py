@@ -14,6 +14,7 @@ from deepcoder.presets import load_config
 from deepcoder.tasks.launch import free_port
 
 environment.quiet()
+os.environ["OMP_NUM_THREADS"] = "1"  # faster for a tiny model, and the same numbers on any count of cores
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 # Prefect reads these once, when it is imported.

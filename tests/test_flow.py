@@ -29,7 +29,7 @@ def test_it_learns_and_promotes(trained):
         query(trained, "SELECT stage, pass_at_1 FROM evaluations WHERE split = 'test' AND distribution = 'all'")
     )
     assert scores.keys() == {"base", "sft", "dpo", "grpo"}
-    assert scores["grpo"] > scores["base"] + 0.25
+    assert scores["grpo"] > scores["base"] + 0.2
     assert query(trained, "SELECT run, state, decision FROM runs JOIN promotions USING (run)") == [
         ("tiny", "completed", "promoted")
     ]

@@ -104,6 +104,14 @@ def test_a_sound_twin_stands_in_for_a_broken_one(prepare):
     assert (found["broken"].set_aside, found["sound"].set_aside) == ("reference_fails", None)
 
 
+def test_a_twin_with_another_solution_serves_sft_alone(prepare):
+    again = row("again", problem=story("x"), solutions=["n = int(input())\nprint(n + n)"])
+    found = prepare({"a": [row("x"), again], "b": [row("elsewhere", problem=story("x"), solutions=[RIGHT + " #"])]})
+    assert [(found[name].set_aside, found[name].marks) for name in ("x", "again", "elsewhere")] == [
+        (None, ()), (None, ("duplicate",)), ("duplicate", ("duplicate",)),
+    ]  # fmt: skip
+
+
 def test_a_new_source_audits_only_its_rows_and_moves_no_split(prepare, tmp_path):
     old = [row(f"a{n}") for n in range(30)]
     before = prepare({"a": old}, "prepare.validation_share=0.3")

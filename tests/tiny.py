@@ -39,7 +39,7 @@ samples = 4
 learning_rate = 1e-4
 checkpoint_steps = 2
 [evaluate]
-samples = 2
+samples = 4
 temperature = 1.0
 """
 

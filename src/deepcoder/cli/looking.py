@@ -94,7 +94,7 @@ def show(
         where = "" if verdict.failed_test is None else f" on test {verdict.failed_test}"
         out(f"--- {verdict.status}{where}" + (f": {verdict.message}" if verdict.message else ""))
         return out(
-            f"problem {episode.problem_id}, reward {episode.reward} {episode.reward_parts}, advantage {episode.advantage}"
+            f"{episode.problem_id}: reward {episode.reward} {episode.reward_parts}, advantage {episode.advantage}"
         )
     for problem in rows(space, "SELECT * FROM {problems} WHERE id = ?", identifier):
         out(f"{problem['statement']}\n---")

@@ -174,7 +174,7 @@ def _settle_twins(entries: list[Entry], auditor: Auditor, skip: bool) -> list[Pr
     settled: list[Problem] = []
     for entry in entries:
         problem = entry.problem
-        first = next((index for index, other in enumerate(settled) if other.set_aside is None), None)
+        kept = [other for other in settled if other.set_aside is None]
         if problem.set_aside:
             pass
         elif settled and settled[0].split != problem.split:
@@ -184,10 +184,15 @@ def _settle_twins(entries: list[Entry], auditor: Auditor, skip: bool) -> list[Pr
         elif problem.split == "test":
             problem = auditor.audit(entry)
             problem = replace(problem, marks=(*problem.marks, "duplicate")) if settled else problem
-        elif first is not None:
-            if problem.traces and (twin := auditor.audit(entry)).set_aside is None:
-                settled[first] = replace(settled[first], traces=settled[first].traces + twin.traces)
-            problem = _aside(problem, "duplicate", f"twin of {settled[first].id}")
+        elif kept:
+            # Sources list a problem once for each of its solutions. Such a row stays for SFT, and is never rolled out.
+            known = {target for other in kept for target in (*other.solutions, *other.traces)}
+            adds = problem.traces or (problem.source == kept[0].source and known and not known & set(problem.solutions))
+            twin = auditor.audit(entry) if adds else None
+            if twin and twin.set_aside is None and {*twin.solutions, *twin.traces} - known:
+                problem = replace(twin, marks=(*twin.marks, "duplicate"), detail=f"twin of {kept[0].id}")
+            else:
+                problem = _aside(problem, "duplicate", f"twin of {kept[0].id}")
         else:
             problem = auditor.audit(entry)
             if settled and problem.set_aside:

@@ -28,7 +28,7 @@ _INTERACTIVE = re.compile(
     r"|fflush\(stdout\)|idleness limit exceeded"
 )
 _SEVERAL = re.compile(
-    r"(?:print|output|return|find) any(?: one)? (?:of (?:them|those|these|the (?!following))"
+    r"(?<!not )(?:print|output|return|find) any(?: one)? (?:of (?:them|those|these|the (?!following))"
     r"|such |valid |possible |correct |suitable |optimal |solution|answer)|(?:print|output|return) any(?: one)?\s?\."
     r"|(?:multiple|several|many|more than one)[^.]{0,100}(?:print|output|return|choose)[^.]{0,10} any\b(?! case)"
     r"|any (?:of them|one of them|valid \w+|correct \w+|such \w+) "

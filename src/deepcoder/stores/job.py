@@ -56,6 +56,7 @@ class Job:
     def problems(self, split: Split = "train") -> list[Problem]:
         """The split's kept problems that have tests, in a fixed shuffled order."""
         kept = (p for p in read_problems(self.inputs["prepare"].path) if p.set_aside is None and p.test_count)
+        kept = (p for p in kept if p.split == "test" or "duplicate" not in p.marks)  # such twins serve SFT alone
         return sorted((p for p in kept if p.split == split), key=lambda problem: digest(problem.id))
 
     def overdue(self) -> bool:
