@@ -1,6 +1,7 @@
 """Which run a command means: a new one, one to resume, or the next night of a series."""
 
 import time
+from dataclasses import replace
 from datetime import datetime
 from itertools import count
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -83,7 +84,10 @@ def next_night(workspace: Workspace, config: Config, series: str) -> Run:
 def last_sound(workspace: Workspace, runs: list[Run]) -> Run | None:
     """The latest run whose candidate was neither rejected nor built on a champion that was rolled back."""
     deposed = set(champions.rolled_back(workspace))
+    reign = champions.current(workspace)
     for run in reversed(runs):
+        if reign and run.candidate and run.candidate.id == reign.model.id:  # its own folder may have been pruned
+            run = replace(run, candidate=reign.model) if not (workspace.root / run.candidate.path).exists() else run
         sound = run.state == "completed" and run.decision != "rejected"
         if (
             sound
