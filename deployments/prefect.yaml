@@ -4,7 +4,7 @@ pull: [] # the package is installed where the worker runs
 
 definitions:
   flow: &flow
-    entrypoint: deepcoder.flows.flow.pipeline
+    entrypoint: deepcoder.flows.flow:pipeline
   nights: &nights
     - cron: "0 1 * * *"
       timezone: UTC

@@ -83,17 +83,18 @@ def test_ray_survives_the_loss_of_a_node(project, tmp_path, run_flow):
 def test_updates_reach_a_colocated_sampler(project, tmp_path):
     settings = [
         "compute.generator=vllm",
-        "sft.enabled=false",
+        "prepare.validation_size=0",
         "dpo.enabled=false",
         "evaluate.enabled=false",
     ]
     cli("run", project, *sets(*settings), "--workspace", tmp_path, prefix=loopback_only(), env=own_server())
     rewards = [value for (value,) in query(tmp_path, "SELECT value FROM metrics WHERE name = 'reward' ORDER BY step")]
-    assert sum(rewards[-3:]) / 3 > rewards[0] + 0.2  # stale weights would leave the reward where it began
+    assert sum(rewards[-3:]) / 3 > 0.65  # stale weights would leave the reward near a half
     # The first of a step's two updates is compared at equal weights, the second through its old log-probabilities.
     ((gap,),) = query(tmp_path, "SELECT max(value) FROM metrics WHERE name = 'sampling/sampling_logp_difference/mean'")
     assert gap < 0.02
-    assert query(tmp_path, "SELECT decision FROM promotions") == [("promoted",)]  # so vLLM loaded the exported model
+    # The sweep ran on vLLM too, from a model that a trainer exported.
+    assert query(tmp_path, "SELECT DISTINCT checkpoint[:3] FROM trajectories WHERE stage = 'sweep'") == [("sft",)]
 
 
 @pytest.mark.gpu

@@ -53,7 +53,7 @@ class _Lines:
         began, first = self._began.setdefault(event.text, (now, event.done))
         if event.done == event.total:
             del self._began[event.text]
-        elif now - self._last > LINE_SECONDS and event.done > first:
+        elif now - self._last > LINE_SECONDS and event.done > first + 1:
             self._last = now
             left = (now - began) / (event.done - first) * ((event.total or 0) - event.done)
             err(

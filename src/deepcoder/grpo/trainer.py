@@ -20,6 +20,7 @@ from deepcoder.rollout.models import attends_to_everything
 
 Rollouts = list[tuple[Tokens, float]]  # with the advantages that the loss uses
 Batch = dict[str, Any]
+_FILLER = Tokens((0,), (0,), mask=(0,), logprobs=(0.0,)), 0.0
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,12 @@ class RolloutTrainer(GRPOTrainer):
             ]
             sequences = [rollout.prompt + rollout.completion for rollout, _ in live]
             shares = [[live[i] for i in batch] for batch in micro_batches(sequences, self.token_limit, self.packs)]
-            # Every rank makes as many passes as the others, as each pass takes part in collectives.
-            shares += [[(Tokens((0,), (0,), (0,), (0.0,)), 0.0)]] * (-len(shares) % ranks)
             planned = []
-            for share in shares[self.accelerator.process_index :: ranks]:
+            for start in range(0, len(shares), ranks):
+                # Each pass takes part in collectives, so all ranks need as many passes, of as many rows.
+                together = shares[start : start + ranks]
+                share = [*together, *[[]] * ranks][self.accelerator.process_index]
+                share = share + [_FILLER] * (max(map(len, together)) - len(share))
                 # TRL divides a token-level loss by the count of all tokens, but the others by this batch's rows.
                 weight = 1.0 if self.loss_type == "dapo" else len(share) * ranks / len(rollouts)
                 planned.append((self._batch(share, tokens, stale=update > 0), weight))

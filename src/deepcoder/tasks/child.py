@@ -55,6 +55,8 @@ def _attempt(path: Path) -> int:
         if not path.with_suffix(".error").exists():  # the first rank to fail knows the cause
             write_json(path.with_suffix(".error"), {"message": message, "known": known})
         return 1
+    if STAGES[job.stage].sharded:  # an orderly exit would wait for vLLM's engine process for ever; the keeper ends it
+        os._exit(0)
     return 0
 
 
