@@ -194,6 +194,7 @@ def as_csv(separator, header=("id", "problem", "tests")):
         ("p.jsonl", "\ufeff" + "\r\n\r\n".join(map(J, ROWS))),
         ("P.JSONL.GZ", "\n".join(map(J, ROWS))),
         ("p.json", "\ufeff\n" + J(ROWS, indent=2)),
+        ("array.jsonl", J(ROWS, indent=1)),
         ("lines.json", "\n".join(map(J, ROWS))),
         ("p.csv", as_csv(",")),
         ("p.csv", "\ufeffsep=;\r\n" + as_csv(";", ("ID", " Problem", "TESTS")).replace("\n", "\r\n") + ";;\r\n\r\n"),

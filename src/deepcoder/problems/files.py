@@ -21,6 +21,7 @@ MAX_DIGITS = 200_000
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 TOO_LARGE = f"a row is larger than {MAX_ROW_BYTES >> 20} MiB"
 FORMATS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+_ARRAY_OF_ROWS = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*\{")
 _BETWEEN = re.compile(r"[\s,]*")
 
 
@@ -66,6 +67,8 @@ def read_rows(path: Path) -> Iterator[Row]:
             return
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             reader = {".json": _json, ".csv": _csv, ".tsv": _csv}.get(kind, _json_lines)
+            if _ARRAY_OF_ROWS.match(file.peek(64)):  # whatever the name says
+                reader = _json
             yield from reader(file, path.name)  # type: ignore[arg-type]
     except UnicodeDecodeError:
         raise DeepcoderError(f"{path} is not UTF-8 text; save it as UTF-8") from None
