@@ -1,6 +1,7 @@
 """`deepcoder grade`, start-up included, against a fresh interpreter for each test. Two workers each.
 
---docker adds both sandboxes once warm, --soak N the growth over N gradings, and --load the verdicts under load.
+--docker adds both sandboxes once warm. Instead, --soak N counts growth over N gradings, and --load wrong verdicts
+while two other processes spin.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -27,10 +29,11 @@ def fresh_interpreters(rows: list[dict]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "main.py").write_text(extract_program(row["completion"]))
             for test in row["tests"]:
-                command = [sys._base_executable, "-s", "main.py"]
+                command = [Path(empty, "bin/python"), "main.py"]
                 subprocess.run(command, input=test["input"].encode(), cwd=folder, capture_output=True, check=True)
 
-    with ThreadPoolExecutor(2) as threads:
+    with tempfile.TemporaryDirectory() as empty, ThreadPoolExecutor(2) as threads:
+        venv.create(empty, symlinks=True)  # installed packages would slow each start
         list(threads.map(run, rows))
 
 
@@ -80,6 +83,10 @@ def main() -> None:
     parser.add_argument("--soak", type=int, default=0)
     parser.add_argument("--load", action="store_true")
     options = parser.parse_args()
+    if options.soak:
+        return report(soak=soak(options.soak))
+    if options.load:
+        return report(wrong_verdicts=under_load(public_data(SHARED / "judge/real.jsonl")))
     path = public_data(SHARED / "judge/speed.jsonl")
     rows = [json.loads(line) for line in path.open()]
     runs = [timed(lambda: grade(path)) for _ in range(3)]
@@ -89,10 +96,6 @@ def main() -> None:
     ours, extra = statistics.median(seconds for seconds, _ in runs), {}
     if options.docker:
         extra["docker_over_native"] = warm("docker", rows) / warm("native", rows)
-    if options.soak:
-        extra["soak"] = soak(options.soak)
-    if options.load:
-        extra["wrong_verdicts_under_load"] = under_load(public_data(SHARED / "judge/real.jsonl"))
     report(baseline_seconds=baseline, seconds=ours, **extra, speedup=baseline / ours)
 
 
