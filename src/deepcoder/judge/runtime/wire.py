@@ -3,7 +3,7 @@
 import json
 import os
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, ItemsView, KeysView, Mapping, ValuesView
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -46,7 +46,6 @@ def _short_integer(text: str) -> int:
 parse_untrusted = json.JSONDecoder(parse_int=_short_integer).decode
 
 _CONTAINERS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset, "deque": deque}
-_VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _BUILDERS: dict[str, Callable[[Any], Any]] = {
     **_CONTAINERS,
     "int": lambda text: int(text, 16),
@@ -65,7 +64,7 @@ def pack(value: Any, other: Callable[[Any], Any]) -> Any:
         return value
     if isinstance(value, int):
         return value if int.bit_length(value) < 63 else {"int": hex(value)}
-    if isinstance(value, (list, *_VIEWS)):
+    if isinstance(value, list | KeysView | ValuesView | ItemsView):
         return [pack(item, other) for item in value]
     if isinstance(value, Mapping):
         return {"dict": [[pack(key, other), pack(item, other)] for key, item in value.items()]}
