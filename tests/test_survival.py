@@ -20,6 +20,7 @@ def interrupt(command, when, how, environment):
     return process.returncode, said
 
 
+@pytest.mark.slow
 def test_killed_in_sft_and_interrupted_in_grpo(project, trained, tmp_path, run_flow):
     command = [*DEEPCODER, "run", project, "--workspace", tmp_path]
 
