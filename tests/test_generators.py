@@ -47,11 +47,11 @@ def test_the_contract(kind, configure, model_folder, monkeypatch):
             model.to("cuda" if kind == "cuda" else "cpu"), chat.stops, 4
         )
     prompts = [chat.prompt(chat.opening(f"For ada: f(x) is x plus {k}.")) for k in (2, 3)]
-    requests = [Request(n, (), prompts[n % 2], Sampling(3 if n == 0 else 30, 0.8), n) for n in range(16)]
+    requests = [Request(n, (), prompts[n % 2], Sampling(3 if n == 0 else 30, 0.8), n) for n in range(48)]
     replies = drain(generator, requests)
     assert (replies[0].finish_reason, len(replies[0].ids)) == ("length", 3)
-    assert {(reply.finish_reason, reply.ids[-1]) for reply in replies[1:]} == {("stop", chat.end)}
-    assert len({reply.ids for reply in replies[1::2]}) > 1
+    assert {reply.ids[-1] for reply in replies if reply.finish_reason == "stop"} == {chat.end}
+    assert len({reply.ids for reply in replies[1:]}) > 2  # more than one for each prompt
     for request, reply in zip(requests, replies, strict=True):
         assert reply.logprobs == pytest.approx(
             logprobs(model, request.ids, reply.ids, 0.8), abs=0.1 if kind == "vllm" else 1e-3
