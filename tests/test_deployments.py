@@ -118,15 +118,6 @@ def test_a_process_work_pool(served, project, tmp_path):
     served.prefect("work-pool", "create", "deepcoder-process", "--type", "process")
     served.prefect("--no-prompt", "deploy", "--prefect-file", "deployments/prefect.yaml", "--name", "process")
     parameters = {"config": str(project), "workspace": str(tmp_path / "w"), "overrides": QUICK}
-    with running([PREFECT, "worker", "start", "--pool", "deepcoder-process"], tmp_path / "log", env=served.environment):
-        served.prefect(
-            "deployment",
-            "run",
-            "deepcoder-pipeline/process",
-            "--params",
-            json.dumps(parameters),
-            "--watch",
-            "--watch-interval",
-            1,
-        )
+    served.prefect("deployment", "run", "deepcoder-pipeline/process", "--params", json.dumps(parameters))
+    served.prefect("worker", "start", "--pool", "deepcoder-process", "--run-once")
     assert query(tmp_path / "w", "SELECT state FROM runs") == [("completed",)]

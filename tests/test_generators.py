@@ -4,6 +4,7 @@ import pytest
 import torch
 import transformers
 from support import completion, http_server
+from tiny import logprobs
 
 from deepcoder.errors import DeepcoderError
 from deepcoder.records import Turn
@@ -23,12 +24,6 @@ def drain(generator, requests):
     while len(replies) < len(requests):
         replies += generator.step()
     return sorted(replies, key=lambda reply: reply.key)
-
-
-def logprobs(model, prompt, ids, temperature=1.0):
-    with torch.no_grad():
-        logits = model(torch.tensor([prompt + ids], device=model.device)).logits[0, len(prompt) - 1 : -1]
-    return (logits.float() / temperature).log_softmax(-1)[range(len(ids)), ids].tolist()
 
 
 @pytest.mark.parametrize(

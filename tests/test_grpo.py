@@ -1,11 +1,12 @@
 import math
 import random
+from dataclasses import replace
 
 import pytest
 import torch
 from datasets import Dataset
 from support import rollout
-from tiny import rows
+from tiny import logprobs, rows
 from transformers import AutoTokenizer, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
@@ -19,6 +20,7 @@ from deepcoder.problems import JudgeReward
 from deepcoder.records import Tokens
 from deepcoder.rollout.models import load_model
 
+TEMPERATURE = 0.7
 REWARDS = [[1, 0, 0, 0], [1, 1, 1, 1], [1, 1, 0, 1], [0, 0, 0, 0]]
 
 
@@ -35,7 +37,7 @@ def arguments(folder, recipe, updates=1, **changes):
     settings |= {
         "epsilon": recipe.clip_low,
         "epsilon_high": recipe.clip_high,
-        "temperature": 0.7,
+        "temperature": TEMPERATURE,
         "max_completion_length": 16,
     }
     settings |= {
@@ -72,14 +74,18 @@ def episodes():
 def ours(model_folder, folder, recipe, limit=1024, updates=1, played=None, rewards=REWARDS, **changes):
     scaled = recipe.loss_advantages([with_advantages([rollout(r) for r in group]) for group in rewards])
     played = played or episodes()
-    groups = [list(zip(played[4 * n : 4 * n + 4], scaled[n], strict=True)) for n in range(4)]
-    trainer = RolloutTrainer(
-        load_model(model_folder),
-        arguments(folder, recipe, updates, **changes),
-        lambda step: Collected(groups, {}),
-        limit,
-    )
-    return trainer
+    model = load_model(model_folder)
+
+    def collect(step):
+        now = [as_sampled(model, episode) for episode in played]
+        return Collected([list(zip(now[4 * n : 4 * n + 4], scaled[n], strict=True)) for n in range(4)], {})
+
+    return RolloutTrainer(model, arguments(folder, recipe, updates, **changes), collect, limit)
+
+
+def as_sampled(model, episode):
+    found = logprobs(model, episode.prompt, episode.completion, TEMPERATURE)
+    return replace(episode, logprobs=tuple(value * own for value, own in zip(found, episode.mask, strict=True)))
 
 
 def gradients(trainer):
@@ -127,6 +133,14 @@ def test_also_with_two_updates_a_batch(model_folder, tmp_path, monkeypatch):
     assert any(entry.get("clip_ratio/region_mean") for entry in trainer.state.log_history)
 
 
+def test_an_inexact_samplers_probabilities_are_computed_again(model_folder, tmp_path):
+    trainer, episode = ours(model_folder, tmp_path, RECIPES["grpo+"]), episodes()[0]
+    trainer.use_vllm = True
+    batch = trainer._batch([(episode, 1.0)], sum(episode.mask), stale=True)
+    expected = logprobs(trainer.model, episode.prompt, episode.completion, TEMPERATURE)
+    assert batch["old_per_token_logps"][0].tolist() == pytest.approx(expected, abs=1e-4)
+
+
 def test_gradient_checkpointing_changes_nothing(model_folder, tmp_path):
     plain = gradients(ours(model_folder, tmp_path, RECIPES["grpo+"]))
     assert_same(gradients(ours(model_folder, tmp_path, RECIPES["grpo+"], gradient_checkpointing=True)), plain)
@@ -134,6 +148,8 @@ def test_gradient_checkpointing_changes_nothing(model_folder, tmp_path):
 
 def test_rollouts_without_advantage_cost_no_pass(model_folder, tmp_path):
     trainer, passes = ours(model_folder, tmp_path, RECIPES["grpo+"], rewards=[[1] * 4] * 4), []
+    collected = trainer.collect(1)
+    trainer.collect = lambda step: collected
     trainer.model.register_forward_hook(lambda *_: passes.append(1))
     assert [float(gradient.norm()) for gradient in gradients(trainer)] == [0, 0]
     assert not passes
@@ -154,8 +170,8 @@ def test_labels_at_observations_do_not_reach_the_gradient(model_folder, tmp_path
 def test_clipping_by_hand(model_folder, tmp_path, ratio, advantage, loss, moves):
     trainer, episode = ours(model_folder, tmp_path, RECIPES["grpo+"]), episodes()[0]
     trainer.current_gradient_accumulation_steps = 1
-    batch = trainer._batch([(episode, float(advantage))], sum(episode.mask), stale=True)
-    batch["old_per_token_logps"] -= math.log(ratio)
+    batch = trainer._batch([(as_sampled(trainer.model, episode), float(advantage))], sum(episode.mask), stale=True)
+    batch["old_per_token_logps"] = batch["old_per_token_logps"] - math.log(ratio)
     value = trainer.compute_loss(trainer.model.train(), batch)
     value.backward()
     assert value.item() == pytest.approx(loss, abs=1e-4)

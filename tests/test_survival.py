@@ -1,9 +1,12 @@
 """A run that is ended from outside, and run again, equals one that never was."""
 
 import os
+import random
 import signal
 import subprocess
 import sys
+import time
+from itertools import pairwise
 
 import psutil
 import pytest
@@ -37,6 +40,34 @@ def test_killed_in_sft_and_interrupted_in_grpo(project, trained, tmp_path, run_f
     assert all(line.split(":")[0].split()[0].isalpha() and "Warning" not in line for line in result.stderr.splitlines())
     assert all(word in result.stdout for word in ("test pass@1", "promoted", "champion", "deepcoder sql"))
     assert outcome(tmp_path) == outcome(trained)
+
+
+def landmarks(workspace):
+    patterns = ("artifacts/*", "artifacts/*/manifest.json", "store/*/*/*-*.*.parquet")
+    return sum(1 for pattern in patterns for _ in workspace.glob(pattern))
+
+
+@pytest.mark.slow
+def test_twenty_kills_at_random_moments(project, trained, tmp_path):
+    """A moment is a count of changes to the workspace and then a delay, so that the kills do not all hit start-up."""
+    command, rng = [*DEEPCODER, "run", project, "--workspace", tmp_path], random.Random(0)
+    written = "SELECT DISTINCT artifact, step, created_at FROM trajectories"
+    snapshots, struck = [], set()
+    for moment in sorted(rng.sample(range(1, landmarks(trained) - 4), 20)):
+
+        def reached(moment=moment):
+            return landmarks(tmp_path) >= moment and not time.sleep(rng.random() * 0.1)
+
+        assert interrupt(command, reached, signal.SIGKILL, os.environ)[0] == -9
+        snapshots.append(set(query(tmp_path, written)))
+        struck.add(max(tmp_path.glob("artifacts/*"), key=os.path.getmtime).name.partition("-")[0])
+    cli(*command[1:])
+    assert outcome(tmp_path) == outcome(trained)
+    assert struck >= {"sft", "sweep", "dpo", "grpo", "score"}
+    for before, after in pairwise([*snapshots, set(query(tmp_path, written))]):
+        redone = [artifact for artifact, *_ in before - after]
+        assert len(redone) <= 2  # grpo.checkpoint_steps
+        assert all(artifact.startswith("grpo") for artifact in redone)
 
 
 @pytest.mark.slow

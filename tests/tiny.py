@@ -4,6 +4,8 @@ import json
 import random
 from pathlib import Path
 
+import torch
+
 TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m['role'] }}\n{{ m['content'] }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
@@ -69,7 +71,6 @@ def write_rows(path, data):
 
 
 def make_model(folder):
-    import torch
     from tokenizers import ByteLevelBPETokenizer
     from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
@@ -112,3 +113,9 @@ def make_project(folder):
     problems = write_rows(folder / "toy.jsonl", rows())
     (folder / "tiny.toml").write_text(CONFIG.format(model=make_model(folder / "model"), problems=problems))
     return folder / "tiny.toml"
+
+
+def logprobs(model, prompt, ids, temperature=1.0):
+    with torch.no_grad():
+        logits = model(torch.tensor([prompt + ids], device=model.device)).logits[0, len(prompt) - 1 : -1]
+    return (logits.float() / temperature).log_softmax(-1)[range(len(ids)), ids].tolist()

@@ -175,6 +175,10 @@ class GrpoConfig(TrainerConfig):
     phases: list[Phase] = []
     patience: Count = 20
 
+    def reply_limit(self, step: int, before_phases: int) -> int:
+        begun = [phase for phase in self.phases if phase.from_step <= step]
+        return max(begun, key=lambda phase: phase.from_step).max_tokens if begun else before_phases
+
     @model_validator(mode="after")
     def _whole_groups(self) -> Self:
         if self.prompts % self.updates:

@@ -68,6 +68,10 @@ class Suite:
         options = (self.names, self.setup, self.preamble, self.checker, self.decimals, self.ignore_case)
         return digest(self.kind, options, self.integer_keys, content.hexdigest())
 
+    @property
+    def size(self) -> int:
+        return sum(len(case.input) + len(case.output) for case in self.cases)
+
     def longest(self, count: int | None) -> "Suite":
         """The `count` longest tests, in order. Assertions may build on each other, so they stay whole."""
         if count is None or self.kind == "assert" or len(self.cases) <= count:

@@ -65,7 +65,7 @@ def status(workspace: WorkspacePath = DEFAULT_WORKSPACE) -> None:
     for run in runs:
         alive = writer and any(writer.startswith(f"the run {name} (") for name in (run.name, run.series))
         state = "interrupted" if run.state == "running" and not alive else run.state
-        done = " ".join(stage for stage in STAGES if stage in run.stages)
+        done = " ".join(stage for stage in (STAGES if state == "completed" else run.finished) if stage in run.stages)
         lines.append(
             [run.name, f"{datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M}", state, done, run.decision or ""]
         )

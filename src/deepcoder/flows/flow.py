@@ -93,12 +93,16 @@ def _check(config: Config) -> None:
 
 def _carry_out(workspace: Workspace, run: Run, config: Config, until: str | None) -> None:
     earlier_state, earlier_decision = run.state, run.stages.get("promote")
-    run.state, run.message = "running", ""
+    run.state, run.message, run.finished = "running", "", []
     run.config = config.model_dump(mode="json", exclude={"nightly": {"webhook"}})
     save_run(workspace, run)
     runner, before = Runner(workspace, run, config), dict(run.stages)
     try:
-        last = next(stage for stage in stages(runner) if stage in (until, STAGES[-1]))
+        for last in stages(runner):
+            run.finished.append(last)
+            save_run(workspace, run)
+            if last == until:
+                break
         unchanged = earlier_state == "completed" and run.stages == before
         run.state = "completed" if last == STAGES[-1] or unchanged else "stopped"
     except BaseException as error:

@@ -25,10 +25,7 @@ def _work(config: Config) -> dict[str, str]:
         return f"{count:,} episodes, at most {count * limit * turns:,} generated tokens"
 
     grpo, evaluate, limit = config.grpo, config.evaluate, config.sampling.max_tokens
-    limits = [
-        max([(0, limit), *((phase.from_step, phase.max_tokens) for phase in grpo.phases if phase.from_step <= step)])[1]
-        for step in range(1, grpo.steps + 1)
-    ]
+    limits = [grpo.reply_limit(step, limit) for step in range(1, grpo.steps + 1)]
     scored = f"{evaluate.max_problems or 'all'} problems a split and checkpoint"
     return {
         "prepare": ", ".join(source.path for source in config.prepare.sources),

@@ -1,17 +1,18 @@
 """Judges stored replies again, and traces what each flipped verdict was used for."""
 
-from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import starmap
 from typing import Any
 
 from deepcoder import progress
 from deepcoder.config import JudgeConfig
 from deepcoder.judge import Judge
 from deepcoder.judge.pool import judge_version
+from deepcoder.judge.window import in_order
 from deepcoder.records import Suite, Verdict, digest
 from deepcoder.rollout.feedback import training_suite
 from deepcoder.stores import artifacts
@@ -48,18 +49,16 @@ def regrade(workspace: Workspace, config: JudgeConfig, run: str | None) -> Regra
     def suite(key: str, repairable: bool, longest_tests: int | None) -> Suite:
         return training_suite(workspace.suites.get(key), repairable, longest_tests)
 
-    def verdicts(judge: Judge, artifact: str) -> Iterator[dict[str, Any]]:
-        waiting: deque[tuple[dict[str, Any], Future[Verdict]]] = deque()
+    def submitted(judge: Judge, artifact: str) -> Iterator[tuple[dict[str, Any], Future[Verdict], int]]:
+        previous = None
         for row in stream(workspace, _STORED, [artifact]):
             tests = suite(row["suite_key"], row["repairable"], row["longest_tests"])
-            waiting.append((row, judge.submit(tests, row["completion"], row["reasoning_opened"])))
-            if len(waiting) > 16 * judge.workers:
-                yield result(*waiting.popleft())
-        yield from (result(*item) for item in waiting)
+            size, previous = 0 if tests is previous else tests.size, tests
+            yield row, judge.submit(tests, row["completion"], row["reasoning_opened"]), size
 
-    def result(row: dict[str, Any], future: Future[Verdict]) -> dict[str, Any]:
+    def result(row: dict[str, Any], verdict: Verdict) -> dict[str, Any]:
         nonlocal done
-        verdict, done = future.result(), done + 1
+        done += 1
         progress.advance("regrading", done, total)
         return {
             "trajectory_id": row["id"],
@@ -73,9 +72,8 @@ def regrade(workspace: Workspace, config: JudgeConfig, run: str | None) -> Regra
 
     with Judge(config) as judge:
         for source in sources:
-            workspace.parts.write(
-                "regrades", f"regrade.{digest(version, source['artifact'])}", verdicts(judge, source["artifact"])
-            )
+            verdicts = starmap(result, in_order(submitted(judge, source["artifact"]), judge.workers))
+            workspace.parts.write("regrades", f"regrade.{digest(version, source['artifact'])}", verdicts)
     flips = rows(workspace, _FLIPS, version, run)
     sweeps = [artifact for artifact in artifacts.finished(workspace, "sft") if artifact.identity.get("experience")]
     for flip in flips:

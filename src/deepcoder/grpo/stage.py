@@ -29,14 +29,9 @@ from deepcoder.training.session import Session
 DYNAMIC_ROUNDS = 4
 
 
-def reply_limit(job: Job, step: int) -> int:
-    begun = [phase for phase in job.config.grpo.phases if phase.from_step <= step]
-    return max(begun, key=lambda phase: phase.from_step).max_tokens if begun else job.config.sampling.max_tokens
-
-
 def trl_config(job: Job) -> GRPOConfig:
     config, settings, recipe = job.config, job.config.grpo, recipe_for(job.config.grpo)
-    longest = max(reply_limit(job, step) for step in (1, *(phase.from_step for phase in settings.phases)))
+    longest = max(settings.reply_limit(step, config.sampling.max_tokens) for step in range(1, settings.steps + 1))
     context = context_limit(job.model_path, config.prompt.max_tokens + config.episode.tokens(longest))
     return GRPOConfig(
         **trainer_arguments(job, settings, settings.updates),
@@ -129,7 +124,8 @@ class Loop:
         accelerator = self.trainer.accelerator
         mine = groups[accelerator.process_index :: accelerator.num_processes]
         mine = (groups if self.main else []) if self.sampler.central else mine
-        sampling = Sampling(reply_limit(self.job, step), self.job.config.sampling.temperature)
+        usual = self.job.config.sampling
+        sampling = Sampling(self.settings.reply_limit(step, usual.max_tokens), usual.temperature)
         played: list[Any]
         try:
             played = self.episodes.run(mine, sampling, lambda _: self.session.report(self.trainer.state))

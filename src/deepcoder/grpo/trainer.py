@@ -1,7 +1,8 @@
 """TRL's GRPOTrainer, fed with our rollouts. The loss, the optimizer loop and vLLM's weight sync stay TRL's.
 
-The gradient is the stock trainer's, for less work: rollouts whose advantage is 0 get no forward or backward pass, and
-shared prefixes get one. It departs from stock TRL in one way: a group is never split between optimizer steps.
+The gradient is the stock trainer's, for less work: rollouts whose advantage is 0 get no forward or backward pass,
+shared prefixes get one, and an exact sampler's log-probabilities are not computed again. It departs from stock TRL in
+one way: a group is never split between optimizer steps.
 """
 
 from collections.abc import Callable
@@ -109,7 +110,10 @@ class RolloutTrainer(GRPOTrainer):
             "num_items_in_batch": torch.tensor(tokens, device=device),
         }
         if stale:  # the weights will have moved by the time this batch is used
-            batch["old_per_token_logps"] = self._scored(self.model, batch)
+            exact = not (self.use_vllm or self.args.bf16)  # these very weights sampled, in full precision
+            batch["old_per_token_logps"] = (
+                batch["sampling_per_token_logps"] if exact else self._scored(self.model, batch)
+            )
         if self.beta:
             with nullcontext() if self.ref_model else self.accelerator.unwrap_model(self.model).disable_adapter():
                 batch["ref_per_token_logps"] = self._scored(self.ref_model or self.model, batch)

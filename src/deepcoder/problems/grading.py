@@ -1,20 +1,19 @@
 """Judging rows that come straight from a file or a trainer, without an audit."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from deepcoder.config import JudgeConfig
 from deepcoder.errors import BadRow
 from deepcoder.judge import Judge
+from deepcoder.judge.window import in_order
 from deepcoder.problems.files import Row
 from deepcoder.problems.shapes import columns_of, row_id, to_draft
 from deepcoder.records import Suite, Verdict
 
 _REFERENCES_TRIED = 3
-_WAITING_BYTES = 256 << 20
 
 
 def load_suite(row: Mapping[str, Any], judge: Judge | None = None) -> Suite:
@@ -51,37 +50,23 @@ class Graded:
 
 def grade_rows(rows: Iterable[Row], judge: Judge) -> Iterator[Graded]:
     """One result for each row, in order. Only a bounded number of rows is held."""
-    waiting: deque[tuple[Any, str, Future[Verdict] | str, int]] = deque()
 
-    def oldest() -> Graded:
-        identifier, location, outcome, _ = waiting.popleft()
-        if isinstance(outcome, str):
-            return Graded(identifier, location, None, outcome)
-        return Graded(identifier, location, outcome.result(), None)
+    def submitted() -> Iterator[tuple[Graded, Future[Any], int]]:
+        for number, row in enumerate(rows, 1):
+            graded = Graded(number, row.location, None, None)
+            try:
+                if row.error:
+                    raise BadRow(row.error)
+                columns = columns_of(row.data)
+                graded = graded if (identifier := row_id(columns)) is None else replace(graded, id=identifier)
+                suite = load_suite(columns, judge)
+                yield graded, judge.submit(suite, _reply(columns.get("completion"))), suite.size
+            except BadRow as error:
+                nothing: Future[None] = Future()
+                nothing.set_result(None)
+                yield replace(graded, error=str(error)), nothing, 0
 
-    for number, row in enumerate(rows, 1):
-        identifier, size = None, 0
-        outcome: Future[Verdict] | str
-        try:
-            if row.error:
-                raise BadRow(row.error)
-            columns = columns_of(row.data)
-            identifier = row_id(columns)
-            suite = load_suite(columns, judge)
-            outcome = judge.submit(suite, _reply(columns.get("completion")))
-            size = sum(len(case.input) + len(case.output) for case in suite.cases)
-        except BadRow as error:
-            outcome = str(error)
-        waiting.append((number if identifier is None else identifier, row.location, outcome, size))
-        while waiting and (
-            isinstance(head := waiting[0][2], str)
-            or head.done()
-            or len(waiting) > 32 * judge.workers
-            or sum(item[3] for item in waiting) > _WAITING_BYTES
-        ):
-            yield oldest()
-    while waiting:
-        yield oldest()
+    return (replace(graded, verdict=verdict) for graded, verdict in in_order(submitted(), judge.workers))
 
 
 class JudgeReward:

@@ -3,7 +3,7 @@
 import os
 import pickle
 import tempfile
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
@@ -12,6 +12,7 @@ from typing import IO, Any
 from deepcoder import progress
 from deepcoder.errors import BadRow, DeepcoderError
 from deepcoder.judge import Judge
+from deepcoder.judge.window import in_order
 from deepcoder.problems.audit import Auditor, Entry, findings
 from deepcoder.problems.files import Row
 from deepcoder.problems.shapes import columns_of, to_draft
@@ -145,24 +146,20 @@ def _audit(job: Job, groups: dict[str, list[Slot]], auditor: Auditor, spill: IO[
         moved = [replace(e, problem=replace(e.problem, split=s.split)) for e, s in zip(entries, group, strict=True)]
         return _settle_twins(moved, auditor, skip)
 
-    def finished(result: Future[list[Problem]]) -> Iterator[Problem]:
-        for problem in result.result():
-            if problem.set_aside is None and full(problem.split):
-                problem = _aside(problem, "not_sampled", f"beyond prepare.{problem.split}_size")
-            kept[problem.split] += problem.set_aside is None
-            yield problem
-
-    waiting: deque[Future[list[Problem]]] = deque()
-    with ThreadPoolExecutor(auditor.judge.workers + 1) as threads:
-        for number, name in enumerate(sorted(groups, key=digest), 1):
+    def submitted(threads: ThreadPoolExecutor) -> Iterator[tuple[list[Slot], Future[list[Problem]], int]]:
+        for name in sorted(groups, key=digest):
             group = sorted(groups[name], key=lambda slot: (_PRIORITY[slot.split], -slot.test_count, slot.offset))
-            waiting.append(threads.submit(settle, group, full(group[0].split)))
-            if len(waiting) > 16 * auditor.judge.workers:
-                yield from finished(waiting.popleft())
-                progress.advance("auditing", number - len(waiting), len(groups))
-        while waiting:
-            yield from finished(waiting.popleft())
-            progress.advance("auditing", len(groups) - len(waiting), len(groups))
+            yield group, threads.submit(settle, group, full(group[0].split)), sum(slot.size for slot in group)
+
+    with ThreadPoolExecutor(auditor.judge.workers + 1) as threads:
+        for number, (group, settled) in enumerate(in_order(submitted(threads), auditor.judge.workers), 1):
+            # An audit that ran ahead of a split's filling up is dropped, lest the outcome depend on timing.
+            for problem in settle(group, skip=True) if full(group[0].split) else settled:
+                if problem.set_aside is None and full(problem.split):
+                    problem = _aside(problem, "not_sampled", f"beyond prepare.{problem.split}_size")
+                kept[problem.split] += problem.set_aside is None
+                yield problem
+            progress.advance("auditing", number, len(groups))
 
 
 def _aside(problem: Problem, reason: str, detail: str) -> Problem:

@@ -32,6 +32,7 @@ class Run:
     inherited: dict[str, str] = field(default_factory=dict)  # artifacts of earlier nights
     experience: list[str] = field(default_factory=list)  # artifacts whose trajectories SFT may use
     stages: dict[str, str] = field(default_factory=dict)
+    finished: list[str] = field(default_factory=list)  # by the latest attempt; `stages` also holds an earlier one's
     rivals: dict[str, Checkpoint] = field(default_factory=dict)  # the champion that each candidate faces
     candidate: Checkpoint | None = None
     decision: str | None = None
