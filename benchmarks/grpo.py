@@ -21,7 +21,7 @@ from deepcoder.stores.query import rows
 
 def main() -> None:
     arguments = parser(__doc__, prompts=4)
-    arguments.add_argument("--steps", type=int, default=2)
+    arguments.add_argument("--steps", type=int, default=1)
     options = arguments.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         job = prepared_job(folder, options, f"grpo.prompts={options.prompts}", f"grpo.steps={options.steps}")

@@ -26,6 +26,7 @@ def parser(description: str, prompts: int) -> argparse.ArgumentParser:
 def prepared_job(folder: str, options: argparse.Namespace, *overrides: str) -> Job:
     environment.quiet()
     settings = [f"model={options.model}", "prepare.train_size=64", "prepare.validation_size=0", "prepare.test_size=0"]
+    settings += [f"grpo.samples={SAMPLES}"]
     if not options.starter:
         source = public_data(SHARED / "problems/mbpp.jsonl")
         settings += [f"prepare.sources={source}", "sampling.max_tokens=192", "sampling.temperature=0.6"]

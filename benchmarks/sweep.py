@@ -19,7 +19,7 @@ from deepcoder.rollout.models import load_model
 
 
 def main() -> None:
-    arguments = parser(__doc__, prompts=8)
+    arguments = parser(__doc__, prompts=4)
     arguments.add_argument("--continuous", action="store_true")
     options = arguments.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -50,7 +50,7 @@ def main() -> None:
             return judged(replies)
 
         def continuous() -> list[int]:
-            cache = ContinuousBatchingConfig(block_size=32, num_blocks=1024, max_batch_tokens=512)
+            cache = ContinuousBatchingConfig(page_size=32, num_blocks=1024, max_batch_tokens=512)
             outputs = model.generate_batch(prompts, settings, cache, progress_bar=False)
             return judged([output.generated_tokens for output in outputs.values()])
 
@@ -67,6 +67,7 @@ def main() -> None:
         for way in (ours, batched, *[continuous] * options.continuous):
             seconds, lengths = timed(way)
             figures |= {f"{way.__name__}_seconds": seconds, f"{way.__name__}_tokens": sum(lengths) / len(lengths)}
+            print(f"{way.__name__}: {len(lengths) / seconds:.2f} judged replies a second", flush=True)
     report(replies=len(prompts), **figures, speedup=figures["batched_seconds"] / figures["ours_seconds"])
 
 

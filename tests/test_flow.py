@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 import pytest
 import torch
 from support import cli, completion, http_server, outcome, query, sets
-from tiny import reply
+from tiny import make_project, reply
 from transformers import AutoModelForCausalLM, pipeline
 
 from deepcoder.config import STAGES
@@ -190,6 +190,24 @@ def test_two_turns_in_every_stage_and_expert_iteration(workspace, run_flow):
         ran(run_flow(workspace, "episode.max_turns=2", targets, "grpo.steps=2", "reward.extra_turn=0.1", name="turns"))
         == []
     )
+
+
+@pytest.mark.slow
+def test_a_model_that_calls_the_tool_trains_in_every_stage(tmp_path, run_flow):
+    project, workspace = make_project(tmp_path, tools=True), tmp_path / "w"
+    settings = sets('episode.tools=["python"]', "sampling.max_tokens=40", "reward.bad_tool_call=0.1")
+    cli("run", project, *settings, "--workspace", workspace)
+    ran_code = "SELECT trajectory_id FROM turns WHERE role = 'tool' AND content = '1' AND NOT trained"
+    stages = query(workspace, f"SELECT DISTINCT stage FROM trajectories WHERE id IN ({ran_code}) ORDER BY 1")
+    assert stages == [("evaluate",), ("grpo",), ("sweep",)]
+    assert query(workspace, f"SELECT 1 FROM pairs WHERE chosen_id IN ({ran_code})")
+    assert query(workspace, "SELECT decision FROM promotions") == [("promoted",)]
+
+
+def test_status_lists_only_what_the_latest_attempt_finished(workspace, run_flow):
+    with pytest.raises(DeepcoderError, match="always broken"):
+        run_flow(workspace, "dpo.implementation=user_stages:fail")
+    assert re.search(r"failed +prepare sft sweep curriculum(?! dpo)", cli("status", "--workspace", workspace).stdout)
 
 
 def test_a_server_that_drops_out_costs_one_shard_at_most(workspace, run_flow):

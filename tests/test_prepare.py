@@ -269,3 +269,10 @@ def test_public_sets(project, tmp_path, name, rows, kept):
     ((total, sound),) = query(tmp_path, "SELECT count(*), count(*) FILTER (set_aside IS NULL) FROM problems")
     assert total == rows
     assert sound >= kept
+
+
+def test_rows_past_a_size_are_not_sampled_however_far_the_audit_ran_ahead(prepare):
+    rows = [row(f"r{n}", solutions=[RIGHT if n % 2 else "print(0)"]) for n in range(30)]
+    outcomes = [problem.set_aside for problem in prepare({"many": rows}, "prepare.train_size=2").values()]
+    last_kept = max(place for place, outcome in enumerate(outcomes) if outcome is None)
+    assert (outcomes.count(None), set(outcomes[last_kept + 1 :])) == (2, {"not_sampled"})

@@ -6,10 +6,17 @@ from pathlib import Path
 
 import torch
 
+from deepcoder.rollout.tools import PYTHON, call_text
+
 TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m['role'] }}\n{{ m['content'] }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
+TOOL_TEMPLATE = "{% if tools %}{{ tools[0]['function']['description'] }}{% endif %}" + TEMPLATE
+TOOL_USE = [
+    {"role": "assistant", "content": call_text("python", '{"code": "print(1)"}')},
+    {"role": "tool", "content": "1"},
+]
 WORDINGS = ["plus", "and"]
 NAMES = ["ada", "bob", "cyd", "dee", "eli", "fay", "gus", "hal"]
 CONFIG = """
@@ -70,7 +77,8 @@ def write_rows(path, data):
     return path
 
 
-def make_model(folder):
+def make_model(folder, tools):
+    """With `tools`, it calls the Python tool before about half of its answers."""
     from tokenizers import ByteLevelBPETokenizer
     from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
@@ -83,22 +91,27 @@ def make_model(folder):
         k = rng.randint(2, 9)
         return f"For {rng.choice(NAMES)}: f(x) is x {word} {k}.", reply(rng.choice(symbols), k)
 
+    def chat():
+        question, answer = example()
+        between = TOOL_USE if tools and rng.random() < 0.5 else []
+        return [{"role": "user", "content": question}, *between, {"role": "assistant", "content": answer}]
+
     bpe = ByteLevelBPETokenizer()
     corpus = [text for _ in range(300) for text in (*example(), "user", "assistant")]
-    bpe.train_from_iterator(corpus, 400, special_tokens=["<|start|>", "<|end|>", "<|pad|>"], show_progress=False)
+    corpus += [TOOL_USE[0]["content"], PYTHON["function"]["description"]] * 100 * tools
+    bpe.train_from_iterator(
+        corpus, 400 + 100 * tools, special_tokens=["<|start|>", "<|end|>", "<|pad|>"], show_progress=False
+    )
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe._tokenizer, eos_token="<|end|>", pad_token="<|pad|>")
-    tokenizer.chat_template = TEMPLATE
+    tokenizer.chat_template = TOOL_TEMPLATE if tools else TEMPLATE
     sizes = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1}
     ids = {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 2}
     model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=2, **sizes, **ids))
     optimizer = torch.optim.AdamW(model.parameters(), 3e-3)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.02, 400)
     for _ in range(400):
-        chats = [
-            [{"role": "user", "content": q}, {"role": "assistant", "content": a}]
-            for q, a in (example() for _ in range(16))
-        ]
-        batch = tokenizer.apply_chat_template(chats, padding=True, return_tensors="pt")
+        chats = [chat() for _ in range(16)]
+        batch = tokenizer.apply_chat_template(chats, [PYTHON] if tools else None, padding=True, return_tensors="pt")
         model(input_ids=batch["input_ids"], labels=batch["input_ids"]).loss.backward()
         optimizer.step()
         schedule.step()
@@ -108,10 +121,10 @@ def make_model(folder):
     return folder
 
 
-def make_project(folder):
+def make_project(folder, tools=False):
     """A model, its problems and a config. Returns the config's path."""
     problems = write_rows(folder / "toy.jsonl", rows())
-    (folder / "tiny.toml").write_text(CONFIG.format(model=make_model(folder / "model"), problems=problems))
+    (folder / "tiny.toml").write_text(CONFIG.format(model=make_model(folder / "model", tools), problems=problems))
     return folder / "tiny.toml"
 
 

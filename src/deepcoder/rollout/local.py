@@ -38,8 +38,8 @@ def draw(logits: torch.Tensor, sampling: Sampling, uniforms: list[float]) -> lis
     if not probabilities[0].isfinite():
         raise Diverged("the model's outputs are not finite; lower the learning rate, or check the weights")
     kept, order = probabilities, None
-    if sampling.temperature == 0:
-        kept, order = probabilities.topk(1)
+    if sampling.temperature == 0 or (sampling.top_p < 1 and probabilities.max() >= sampling.top_p):
+        kept, order = probabilities.max(0, keepdim=True)
     elif sampling.top_p < 1:
         kept, order = probabilities.topk(min(_NUCLEUS, len(probabilities)))
         if kept.sum() < sampling.top_p:

@@ -8,6 +8,12 @@ from pathlib import Path
 from deepcoder.config import ComputeConfig
 
 CHILD = "deepcoder.tasks.child"
+# Huge pages for tensors, and freed memory stays with the process: each training step wants the same gigabytes again.
+_FEWER_PAGE_FAULTS = {
+    "THP_MEM_ALLOC_ENABLE": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(2 << 30),
+}
 _FSDP = [
     "--use_fsdp",
     "--fsdp_version=2",
@@ -46,7 +52,7 @@ def command(job_file: Path, compute: ComputeConfig | None = None, machine: int =
 
 def variables(compute: ComputeConfig, replica: int | None) -> dict[str, str]:
     """`replica` gives a lone process one GPU. None leaves the choice to accelerate or Ray."""
-    chosen = {"TQDM_DISABLE": "1", "PYTHONUNBUFFERED": "1", "THP_MEM_ALLOC_ENABLE": "1"}  # fewer page faults
+    chosen = {"TQDM_DISABLE": "1", "PYTHONUNBUFFERED": "1", **_FEWER_PAGE_FAULTS}
     if compute.machines == 1 and not compute.ray_address:
         chosen["VLLM_HOST_IP"] = "127.0.0.1"
     if compute.processes > 1:

@@ -1,0 +1,201 @@
+"""UCB against uniform sampling at equal rollouts, and DPO against the SFT model that it starts from, over three seeds.
+
+The problems are starter problems in eight distributions: three that SFT already solves, three out of reach, and two to
+learn from. For each seed, every arm starts from one SFT model and one sweep. Scores are on the mix's validation split.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import replace
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from measuring import report
+from transformers import TrainerCallback
+
+from deepcoder import environment
+from deepcoder.evaluation.statistics import Difference, rate_interval
+from deepcoder.flows import standalone
+from deepcoder.grpo.stage import Loop
+from deepcoder.judge import Judge
+from deepcoder.presets import load_config
+from deepcoder.problems import starter
+from deepcoder.records import Checkpoint, derive_seed
+from deepcoder.rollout.chat import Chat
+from deepcoder.rollout.episodes import Episodes, Group
+from deepcoder.rollout.generator import Sampling
+from deepcoder.rollout.local import transformers_generator
+from deepcoder.rollout.models import load_model, resolve_model
+from deepcoder.stores.job import Job
+from deepcoder.stores.workspace import Workspace
+from deepcoder.tasks.execution import execute
+
+SEEDS, STEPS, PROMPTS, SAMPLES = (0, 1, 2), 9, 6, 6
+SCORED_STEPS = (3, 6, 9)
+ARMS = {
+    "uniform": ["curriculum.strategy=uniform"],
+    "ucb": ["curriculum.temperature=0.1"],
+    "ucb at 0.5": ["curriculum.temperature=0.5"],
+}
+DIVIDED = {
+    "arithmetic": (" plus ", " minus ", " times "),
+    "subsets": ("sum is divisible", "sum is greater", "sum is odd"),
+}
+Rates = list[float]  # one for each validation problem
+
+
+def write_mix(path: Path) -> None:
+    with path.open("w") as file:
+        for row in starter.rows():
+            kind = row["difficulty"]
+            if kind in DIVIDED:
+                row["difficulty"] += "-" + next(words for words in DIVIDED[kind] if words in row["problem"]).split()[-1]
+            if kind in (*DIVIDED, "pipeline", "constants"):
+                print(json.dumps(row), file=file)
+
+
+def job_after_sweep(folder: Path, seed: int, *overrides: str) -> Job:
+    """A GRPO job from the SFT model. The stages before it are made once a seed, and then reused."""
+    environment.quiet()
+    sizes = [f"grpo.steps={STEPS}", f"grpo.prompts={PROMPTS}", f"grpo.samples={SAMPLES}", "grpo.schedule=constant"]
+    mix = [f"prepare.sources={folder / 'mix.jsonl'}", "sft.max_examples=20"]
+    mix += ["prepare.validation_size=none", "prepare.test_size=0"]
+    config = load_config("starter", [f"seed={seed}", *mix, *sizes, *overrides])
+    workspace = Workspace.open(folder / f"seed-{seed}", create=True)
+    base = resolve_model(workspace, config.model.name)
+    job = Job("sft", "benchmark", config, workspace, "", base, {"prepare": standalone.prepare(workspace, config)})
+    job = replace(job, model=trained(job))
+    log = workspace.root / "log.txt"
+    job.inputs["sweep"] = execute(replace(job, stage="sweep", arguments={"order": seed, "night": 0}), log)
+    job.inputs["curriculum"] = execute(replace(job, stage="curriculum"), log)
+    return replace(job, stage="grpo", id=f"arm-{derive_seed(*overrides)}")
+
+
+def trained(job: Job) -> Checkpoint:
+    artifact = execute(job, job.workspace.root / "log.txt")
+    model = artifact.path / "model"
+    return Checkpoint(artifact.id, str(model), (artifact.id,)) if model.exists() else job.checkpoint
+
+
+def validate(job: Job, model: Any) -> Rates:
+    config, chat = job.config, Chat(job.config, job.model_path)
+    groups = [Group(p.id, p, "", 1, derive_seed(config.seed, p.id)) for p in job.problems("validation")]
+    sampling = Sampling(config.sampling.max_tokens, config.evaluate.temperature, config.evaluate.top_p)
+    with Judge(config.judge) as judge:
+        generator = transformers_generator(model.eval(), chat.stops, config.compute.batch_size)
+        results = Episodes(chat, generator, judge, job.workspace.suites).run(groups, sampling)
+    return [fmean(rollout.passed for rollout in result) for result in results]
+
+
+def offline(folder: Path, seed: int) -> dict[str, Any]:
+    job = job_after_sweep(folder, seed)
+    models = {"sft": job.checkpoint, "dpo": trained(replace(job, stage="dpo"))}
+    return {name: validate(job, load_model(Path(model.path))) for name, model in models.items()}
+
+
+def online(folder: Path, seed: int, arm: str) -> dict[str, Any]:
+    job, found = job_after_sweep(folder, seed, *ARMS[arm]), {}
+
+    class Scoring(TrainerCallback):
+        def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
+            step, within = divmod(state.global_step, job.config.grpo.updates)
+            if step in SCORED_STEPS and not within:
+                found[f"{arm}/{step}"] = validate(job, model)
+
+    with Judge(job.config.judge) as judge:
+        loop = Loop(job, judge)
+        loop.trainer.args.save_strategy = "no"
+        loop.trainer.add_callback(Scoring())
+        loop.trainer.train()
+    return found | {f"{arm}/silent": [step["no_signal_share"] for step in loop.history]}
+
+
+def kept(folder: Path, seed: int, arm: str | None) -> dict[str, Any]:
+    """Each result is saved, so that with --folder an interrupted benchmark goes on."""
+    path = folder / f"{seed}-{arm or 'offline'}.json"
+    if not path.exists():
+        path.write_text(json.dumps(online(folder, seed, arm) if arm else offline(folder, seed)))
+    return json.loads(path.read_text())
+
+
+def measure(folder: Path, arms: list[str]) -> dict[str, dict[int, Rates]]:
+    write_mix(folder / "mix.jsonl")
+    os.environ["OMP_NUM_THREADS"] = "1"
+    results: dict[str, dict[int, Rates]] = defaultdict(dict)
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0)), get_context("spawn"), max_tasks_per_child=1) as pool:
+        first = {pool.submit(kept, folder, seed, None): seed for seed in SEEDS}
+        then = {
+            pool.submit(kept, folder, first[done], arm): first[done] for done in as_completed(first) for arm in arms
+        }
+        for future, seed in (first | then).items():
+            for name, rates in future.result().items():
+                results[name][seed] = rates
+    return results
+
+
+def pooled(by_seed: dict[int, Rates]) -> Rates:
+    return [fmean(rates) for rates in zip(*by_seed.values(), strict=True)]
+
+
+def difference(first: dict[int, Rates], second: dict[int, Rates]) -> dict[str, Any]:
+    """In points. The interval is over problems, each averaged over the seeds."""
+    paired = Difference.of([a - b for a, b in zip(pooled(first), pooled(second), strict=True)])
+    seeds = [round(100 * (fmean(first[seed]) - fmean(second[seed])), 1) for seed in SEEDS]
+    return {
+        "mean": round(100 * paired.mean, 1),
+        "ci": [round(100 * end, 1) for end in paired.interval()],
+        "seeds": seeds,
+    }
+
+
+def plot(results: dict[str, dict[int, Rates]], arms: list[str], path: Path) -> None:
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    left, right = figure.subplots(1, 2, sharey=True, width_ratios=(3, 1))
+    rollouts = [step * PROMPTS * SAMPLES for step in (0, *SCORED_STEPS)]
+    curves = [(left, arm, rollouts, ["sft", *(f"{arm}/{step}" for step in SCORED_STEPS)]) for arm in arms]
+    for number, (axes, label, places, names) in enumerate([*curves, (right, None, ["SFT", "DPO"], ["sft", "dpo"])]):
+        means, color = [pooled(results[name]) for name in names], f"C{number}"
+        axes.plot(places, list(map(fmean, means)), "o-", color=color, label=label)
+        axes.fill_between(places, *zip(*map(rate_interval, means), strict=True), color=color, alpha=0.1, linewidth=0)
+        for seed in SEEDS:
+            axes.plot(places, [fmean(results[name][seed]) for name in names], ":", color=color, linewidth=0.8)
+        axes.spines[["top", "right"]].set_visible(False)
+    left.set(xlabel="GRPO rollouts", ylabel="validation pass@1", xticks=rollouts, ylim=(0, None))
+    left.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    left.legend(frameon=False, loc="lower right")
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, help="keep the work here, to resume it")
+    parser.add_argument("--arm", action="append", choices=list(ARMS)[2:], default=list(ARMS)[:2], help="add an arm")
+    parser.add_argument("--plot", type=Path, metavar="FILE")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := (options.folder or Path(scratch)).resolve()).mkdir(exist_ok=True)
+        results = measure(folder, options.arm)
+    for name, by_seed in results.items():
+        low, high = rate_interval(rates := pooled(by_seed))
+        seeds = ", ".join(f"{fmean(by_seed[seed]):.1%}" for seed in SEEDS)
+        print(f"{name:<18} {fmean(rates):.1%} ({low:.0%} to {high:.0%}) of {len(rates)}; by seed {seeds}")
+    if options.plot:
+        plot(results, options.arm, options.plot)
+    gains = {
+        f"{arm}/{step} - uniform/{STEPS}": difference(results[f"{arm}/{step}"], results[f"uniform/{STEPS}"])
+        for arm in options.arm[1:]
+        for step in SCORED_STEPS[1:]
+    }
+    report(**gains, **{"dpo - sft": difference(results["dpo"], results["sft"])})
+
+
+if __name__ == "__main__":
+    main()
