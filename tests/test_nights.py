@@ -20,11 +20,11 @@ def deciding(decision):
 
 def test_nights_build_on_the_last_sound_candidate(workspace, run_flow, project, tmp_path):
     grown = tiny.write_rows(tmp_path / "toy.jsonl", [*tiny.rows(), *list(tiny.rows(["a", "b", "c", "ivy"]))[-3:]])
-    hooks = []
+    hooks, last = [], [f"prepare.sources={grown}", "nightly.keep_runs=2"]
     with http_server(lambda method, path, body: hooks.append(body) or (200, {})) as server:
         said = [
             run_flow(workspace, *deciding(decision), f"nightly.webhook={server.url}", *more, continue_training=True)
-            for decision, more in (("inconclusive", []), ("rejected", []), ("promoted", [f"prepare.sources={grown}"]))
+            for decision, more in (("inconclusive", []), ("rejected", []), ("promoted", last))
         ]
     space = Workspace.open(workspace)
     first, one, two, three = all_runs(space)
@@ -42,6 +42,7 @@ def test_nights_build_on_the_last_sound_candidate(workspace, run_flow, project, 
     ]
     assert server.url not in query(workspace, "SELECT string_agg(config) FROM runs")[0][0]
 
+    assert [(workspace / run.candidate.path).exists() for run in (first, one, two, three)] == [False, True, True, True]
     rows = query(workspace, "SELECT count(*) FROM trajectories")
     cli("prune", "--keep", 0, "--workspace", workspace)
     assert [path.parent.name for path in workspace.glob("artifacts/*/model")] == [three.candidate.id]

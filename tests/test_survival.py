@@ -6,11 +6,17 @@ import signal
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from itertools import pairwise
 
 import psutil
 import pytest
 from support import DEEPCODER, cli, eventually, loopback_only, outcome, own_server, query
+
+from deepcoder.stores import artifacts
+from deepcoder.stores.workspace import Workspace
+
+LONG_STAGES = ("sft", "sweep", "dpo", "grpo", "score")
 
 
 def interrupt(command, when, how, environment):
@@ -47,13 +53,21 @@ def landmarks(workspace):
     return sum(1 for pattern in patterns for _ in workspace.glob(pattern))
 
 
+def random_moments(finished_run, rng):
+    """Counts of landmarks, four from each long stage."""
+    spans, passed = defaultdict(list), 0
+    for artifact in artifacts.finished(Workspace.open(finished_run)):
+        spans[artifact.stage] += range(passed + 1, passed := passed + 2 + len(artifact.parts))
+    return sorted(moment for stage in LONG_STAGES for moment in rng.choices(spans[stage][:-1], k=4))
+
+
 @pytest.mark.slow
 def test_twenty_kills_at_random_moments(project, trained, tmp_path):
     """A moment is a count of changes to the workspace and then a delay, so that the kills do not all hit start-up."""
     command, rng = [*DEEPCODER, "run", project, "--workspace", tmp_path], random.Random(0)
     written = "SELECT DISTINCT artifact, step, created_at FROM trajectories"
     snapshots, struck = [], set()
-    for moment in sorted(rng.sample(range(1, landmarks(trained) - 4), 20)):
+    for moment in random_moments(trained, rng):
 
         def reached(moment=moment):
             return landmarks(tmp_path) >= moment and not time.sleep(rng.random() * 0.1)
@@ -63,7 +77,7 @@ def test_twenty_kills_at_random_moments(project, trained, tmp_path):
         struck.add(max(tmp_path.glob("artifacts/*"), key=os.path.getmtime).name.partition("-")[0])
     cli(*command[1:])
     assert outcome(tmp_path) == outcome(trained)
-    assert struck >= {"sft", "sweep", "dpo", "grpo", "score"}
+    assert struck >= set(LONG_STAGES)
     for before, after in pairwise([*snapshots, set(query(tmp_path, written))]):
         redone = [artifact for artifact, *_ in before - after]
         assert len(redone) <= 2  # grpo.checkpoint_steps

@@ -220,6 +220,7 @@ class NightlyConfig(Section):
     budget_minutes: Positive | None = None
     evaluation_share: Annotated[float, Field(gt=0, lt=1)] = 0.25
     stall_minutes: Positive = 60.0
+    keep_runs: Whole | None = None
     webhook: str | None = None
 
 

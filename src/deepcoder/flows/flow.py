@@ -11,7 +11,7 @@ from prefect.states import Completed, State
 from deepcoder import environment, progress
 from deepcoder.config import STAGES, Config
 from deepcoder.errors import DISK_FULL, DeepcoderError, disk_full, first_line
-from deepcoder.flows import nights
+from deepcoder.flows import nights, pruning
 from deepcoder.flows.observers import PrefectListener, notify
 from deepcoder.flows.pipeline import stages
 from deepcoder.judge import Judge
@@ -112,7 +112,9 @@ def _carry_out(workspace: Workspace, run: Run, config: Config, until: str | None
             save_run(workspace, run)
         raise
     save_run(workspace, run)
-    if sum(1 for _ in workspace.parts.generation.glob("*/*.parquet")) > COMPACT_PARTS:
+    if run.night and config.nightly.keep_runs is not None:
+        progress.say(f"pruned {pruning.prune(workspace, config.nightly.keep_runs) / 2**20:,.0f} MiB of old models")
+    elif sum(1 for _ in workspace.parts.generation.glob("*/*.parquet")) > COMPACT_PARTS:
         workspace.parts.compact({artifact.id for artifact in artifacts.finished(workspace)})
         publish_views(workspace)
     summary = summarize_run(workspace, run)
