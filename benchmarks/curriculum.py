@@ -2,6 +2,7 @@
 
 The problems are starter problems in eight distributions: three that SFT already solves, three out of reach, and two to
 learn from. For each seed, every arm starts from one SFT model and one sweep. Scores are on the mix's validation split.
+The seeds run side by side, in about 6 GB each.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from measuring import report
-from transformers import TrainerCallback
+from transformers import PrinterCallback, TrainerCallback
 
 from deepcoder import environment
 from deepcoder.evaluation.statistics import Difference, rate_interval
@@ -113,6 +114,7 @@ def online(folder: Path, seed: int, arm: str) -> dict[str, Any]:
     with Judge(job.config.judge) as judge:
         loop = Loop(job, judge)
         loop.trainer.args.save_strategy = "no"
+        loop.trainer.remove_callback(PrinterCallback)
         loop.trainer.add_callback(Scoring())
         loop.trainer.train()
     return found | {f"{arm}/silent": [step["no_signal_share"] for step in loop.history]}
@@ -130,7 +132,7 @@ def measure(folder: Path, arms: list[str]) -> dict[str, dict[int, Rates]]:
     write_mix(folder / "mix.jsonl")
     os.environ["OMP_NUM_THREADS"] = "1"
     results: dict[str, dict[int, Rates]] = defaultdict(dict)
-    with ProcessPoolExecutor(len(os.sched_getaffinity(0)), get_context("spawn"), max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(len(SEEDS), get_context("spawn")) as pool:
         first = {pool.submit(kept, folder, seed, None): seed for seed in SEEDS}
         then = {
             pool.submit(kept, folder, first[done], arm): first[done] for done in as_completed(first) for arm in arms

@@ -204,6 +204,10 @@ def test_a_model_that_calls_the_tool_trains_in_every_stage(tmp_path, run_flow):
     assert query(workspace, "SELECT decision FROM promotions") == [("promoted",)]
 
 
+def test_a_run_that_cannot_promote_says_so_at_the_start(workspace, run_flow):
+    assert "no model can be promoted" in run_flow(workspace, "prepare.validation_size=0", until="prepare")
+
+
 def test_status_lists_only_what_the_latest_attempt_finished(workspace, run_flow):
     with pytest.raises(DeepcoderError, match="always broken"):
         run_flow(workspace, "dpo.implementation=user_stages:fail")

@@ -4,8 +4,6 @@ import json
 import random
 from pathlib import Path
 
-import torch
-
 from deepcoder.rollout.tools import PYTHON, call_text
 
 TEMPLATE = (
@@ -79,6 +77,7 @@ def write_rows(path, data):
 
 def make_model(folder, tools):
     """With `tools`, it calls the Python tool before about half of its answers."""
+    import torch  # only now, when conftest has set the number of threads
     from tokenizers import ByteLevelBPETokenizer
     from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
@@ -129,6 +128,8 @@ def make_project(folder, tools=False):
 
 
 def logprobs(model, prompt, ids, temperature=1.0):
+    import torch
+
     with torch.no_grad():
         logits = model(torch.tensor([prompt + ids], device=model.device)).logits[0, len(prompt) - 1 : -1]
     return (logits.float() / temperature).log_softmax(-1)[range(len(ids)), ids].tolist()

@@ -11,7 +11,9 @@ from deepcoder.cli.options import DEFAULT_WORKSPACE, ConfigSource, Overrides, Wo
 from deepcoder.errors import DeepcoderError
 
 SandboxName = Annotated[Literal["native", "docker"] | None, typer.Option(help="By default native, where it works.")]
-Workers = Annotated[int | None, typer.Option(min=1, help="Programs judged at once. By default one a core.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Programs judged at once. By default one a core.")
+]
 
 
 def grade(

@@ -19,7 +19,9 @@ _PRESETS = "smoke, starter, repair, mbpp, deepcoder-1.5b, deepcoder-14b, or a TO
 
 def run(
     config: Annotated[str, typer.Argument(metavar="PRESET_OR_FILE", help=_PRESETS)],
-    name: Annotated[str | None, typer.Option(help="The run's name. By default the config's.")] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="The run's name. By default the config's.")
+    ] = None,
     resume: Annotated[
         bool, typer.Option("--continue", help="Train on from the last candidate that was not rejected.")
     ] = False,
@@ -72,10 +74,14 @@ def _print_ending(workspace: "Workspace", typed: Path, name: str) -> None:
 def prepare(
     sources: Annotated[
         list[str],
-        typer.Argument(metavar="SOURCE...", help="Files, dataset folders, OWNER/NAME[:SUBSET][@REVISION], or starter."),
+        typer.Argument(metavar="SOURCE", help="Files, dataset folders, OWNER/NAME[:SUBSET][@REVISION], or starter."),
     ],
-    train_size: Annotated[int | None, typer.Option(min=0, help="Keep at most this many training problems.")] = None,
-    test_size: Annotated[int | None, typer.Option(min=0, help="Keep at most this many test problems.")] = None,
+    train_size: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Keep at most this many training problems.")
+    ] = None,
+    test_size: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Keep at most this many test problems.")
+    ] = None,
     config: ConfigSource = None,
     overrides: Overrides = None,
     workspace: WorkspacePath = DEFAULT_WORKSPACE,
@@ -107,12 +113,16 @@ def prepare(
 
 
 def evaluate(
-    model: Annotated[str, typer.Option(help="A folder, a Hub model, or the name that the server knows.")],
+    model: Annotated[
+        str, typer.Option("--model", metavar="MODEL", help="A folder, a Hub model, or the name that the server knows.")
+    ],
     base_url: Annotated[
         str | None, typer.Option(metavar="URL", help="An OpenAI-compatible server, ending in /v1.")
     ] = None,
     split: Annotated[Literal["train", "validation", "test"], typer.Option(help="The problems to use.")] = "test",
-    max_examples: Annotated[int | None, typer.Option(min=1, help="Use at most this many problems.")] = None,
+    max_examples: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Use at most this many problems.")
+    ] = None,
     config: ConfigSource = None,
     overrides: Overrides = None,
     workspace: WorkspacePath = DEFAULT_WORKSPACE,
@@ -151,7 +161,9 @@ def evaluate(
 
 
 def serve(
-    port: Annotated[int, typer.Option(min=1, max=65535, help="For the Prefect server on loopback.")] = 4200,
+    port: Annotated[
+        int, typer.Option(min=1, max=65535, metavar="N", help="For the Prefect server on loopback.")
+    ] = 4200,
     config: Annotated[
         str, typer.Option(metavar="PRESET_OR_FILE", help="What the deployments run by default.")
     ] = "starter",
@@ -169,7 +181,9 @@ def serve(
 
 
 def join(
-    rank: Annotated[int, typer.Option(min=1, help="This machine's number. The one that runs the flow is 0.")],
+    rank: Annotated[
+        int, typer.Option(min=1, metavar="N", help="This machine's number. The one that runs the flow is 0.")
+    ],
     workspace: WorkspacePath = DEFAULT_WORKSPACE,
 ) -> None:
     """Lend this machine's GPUs to the trainers of a shared workspace, until stopped."""
@@ -190,7 +204,7 @@ def rollback(workspace: WorkspacePath = DEFAULT_WORKSPACE) -> None:
 
 
 def prune(
-    keep: Annotated[int, typer.Option(min=0, help="Keep every model of this many latest runs.")] = 2,
+    keep: Annotated[int, typer.Option(min=0, metavar="N", help="Keep every model of this many latest runs.")] = 2,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go.")] = False,
     workspace: WorkspacePath = DEFAULT_WORKSPACE,
 ) -> None:

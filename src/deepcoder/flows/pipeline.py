@@ -64,6 +64,11 @@ def _prepare(runner: Runner) -> Artifact:
             raise DeepcoderError("prepare is off, and this workspace has no problems; run `deepcoder prepare` first")
         runner.link("prepare", prepared)
     artifacts.mark_in_use(runner.workspace, prepared)
+    if runner.config.promote.enabled and not _has(runner, "validation"):
+        progress.say(
+            "warning: there are no validation problems, so no model can be promoted; "
+            "add problems, or raise prepare.validation_share or prepare.validation_size"
+        )
     return prepared
 
 

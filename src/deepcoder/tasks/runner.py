@@ -67,9 +67,9 @@ class Runner:
         else:
             given = {key: artifact for key, artifact in inputs.items() if artifact}
             job = Job(name, self.run.name, config or self.config, self.workspace, "", model, given, arguments or {})
-            earlier = self.artifact(self.run.stages.get(link)) or next(
-                reversed(artifacts.finished(self.workspace, name)), None
-            )
+            # A night differs from other runs in its seed and inputs by design, which is not worth explaining.
+            others = [] if self.run.night else artifacts.finished(self.workspace, name)
+            earlier = self.artifact(self.run.stages.get(link)) or next(reversed(others), None)
             result = self._task(job, earlier)
         self.link(link, result)
         return result

@@ -54,7 +54,8 @@ class Session(TrainerCallback):
             trainer.train(resume_from_checkpoint=self.resume_from and str(self.resume_from))
             final: Path | None = self.job.work / "final"
             trainer.save_model(str(final))
-            note = f"{self.step} steps" + (f"; stopped early: {self.stop_reason}" if self.stop_reason else "")
+            note = f"{self.step} step{'s' * (self.step != 1)}"
+            note += f"; stopped early: {self.stop_reason}" if self.stop_reason else ""
         except Diverged as error:
             final = last_checkpoint(self.job)
             self.step = read_json(final / MARKER)["step"] if final else 0
