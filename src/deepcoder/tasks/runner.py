@@ -69,6 +69,7 @@ class Runner:
             job = Job(name, self.run.name, config or self.config, self.workspace, "", model, given, arguments or {})
             # A night differs from other runs in its seed and inputs by design, which is not worth explaining.
             others = [] if self.run.night else artifacts.finished(self.workspace, name)
+            others = [other for other in others if other.id not in self.run.stages.values()]  # nor is its own draft
             earlier = self.artifact(self.run.stages.get(link)) or next(reversed(others), None)
             result = self._task(job, earlier)
         self.link(link, result)
