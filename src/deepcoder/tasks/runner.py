@@ -67,13 +67,14 @@ class Runner:
         else:
             given = {key: artifact for key, artifact in inputs.items() if artifact}
             job = Job(name, self.run.name, config or self.config, self.workspace, "", model, given, arguments or {})
-            # A night differs from other runs in its seed and inputs by design, which is not worth explaining.
-            others = [] if self.run.night else artifacts.finished(self.workspace, name)
-            others = [other for other in others if other.id not in self.run.stages.values()]  # nor is its own draft
-            earlier = self.artifact(self.run.stages.get(link)) or next(reversed(others), None)
-            result = self._task(job, earlier)
+            result = self._task(job, self.artifact(self.run.stages.get(link)) or self._from_another_run(name))
         self.link(link, result)
         return result
+
+    def _from_another_run(self, stage: str) -> Artifact | None:
+        """The latest artifact to explain a stage by. A night differs from every other run by design, so it has none."""
+        others = [] if self.run.night else artifacts.finished(self.workspace, stage)
+        return next((other for other in reversed(others) if other.id not in self.run.stages.values()), None)
 
     def link(self, name: str, artifact: Artifact | None) -> None:
         if artifact:
