@@ -57,6 +57,9 @@ class Suite:
     ignore_case: bool = False
     integer_keys: bool = False  # JSON turned the integer keys of arguments into strings
     public: tuple[Case, ...] = ()  # examples that the model may see
+    stub: str = ""  # the prompt's unfinished function, for a reply that gives only its body
+    tolerance: float = 0.0  # for numbers, where the statement allows more than the usual 1e-6
+    any_order: bool = False  # the statement lets a returned list come in any order
 
     @cached_property
     def key(self) -> str:
@@ -66,7 +69,9 @@ class Suite:
                 content.update(b"%d:" % len(text))
                 content.update(text.encode(errors="surrogatepass"))
         options = (self.names, self.setup, self.preamble, self.checker, self.decimals, self.ignore_case)
-        return digest(self.kind, options, self.integer_keys, content.hexdigest())
+        # These count only when set, so that stored suites without them keep their keys.
+        rare = {name: value for name in ("stub", "tolerance", "any_order") if (value := getattr(self, name))}
+        return digest(self.kind, options, self.integer_keys, content.hexdigest(), *rare.items())
 
     @property
     def size(self) -> int:
@@ -152,6 +157,11 @@ class Trajectory:
     @property
     def completion(self) -> str:
         return self.turns[-1].content
+
+    @property
+    def outcome(self) -> float | None:
+        """The judge's word alone. `reward` adds shaping to it."""
+        return self.verdict.reward
 
     @property
     def passed(self) -> bool:

@@ -1,53 +1,117 @@
-"""Finds the program in a reply."""
+"""Finds the program in a reply: first the answer after any reasoning, then its code blocks."""
 
 import re
 import textwrap
+from collections.abc import Iterator, Sequence
+
+from deepcoder.judge.blocks import assemble, parse
+from deepcoder.records import Suite
 
 _OPENING = re.compile(r"(?P<before>[^`~]*+)(?P<ticks>`{3,}+|~{3,}+(?=\w))[ \t]*+(?P<tag>[^`\s]*+)[^`]*")
 _PYTHON = re.compile(r"(?:python|py|pypy)(?:3(?:\.\d+)?)?(?::.*)?", re.IGNORECASE)
+_END_TOKENS = re.compile(r"(?<=```)(?:<[|\uff5c][^<>\s]{1,40}[|\uff5c]>|</s>|<end_of_turn>|<eos>)++")
+_QUOTED_TAG = re.compile(r"""(?<!`)([`"'])<think>(?:[^`\n]{0,20}</think>)?\1|(?<!`)`</think>`(?!`)""")
+_FENCES_IN_A_STRING = 8  # at most this many are passed over in one block
 
 
 def answer_text(reply: str, reasoning_opened: bool = False) -> str | None:
     """What follows the reasoning, or None if the reasoning never ends."""
+    unquoted = _QUOTED_TAG.sub(lambda quoted: " " * len(quoted[0]), reply)
     end, fences, position = 0, 0, 0
-    for mark in re.finditer(r"```+|</think>", reply):
-        before, position = reply[position : mark.start()].rpartition("\n")[2], mark.end()
+    for mark in re.finditer(r"```+|</think>", unquoted):
+        before, position = unquoted[position : mark.start()].rpartition("\n")[2], mark.end()
         if mark[0] != "</think>":
             fences += 1
         elif not (fences % 2 and (before.count('"') % 2 or before.count("'") % 2) and before[-1] in "\"'"):
             end, fences = mark.end(), 0  # unless it is a string in a program
-    closed, answer = end > 0, reply[end:]
-    opens = re.search(r"^[ \t]*<think>", answer, re.MULTILINE) or "<think>" in answer.partition("```")[0]
-    return None if opens or (reasoning_opened and not closed) else answer
+    closed, rest = end > 0, unquoted[end:]
+    opens = re.search(r"^[ \t]*<think>", rest, re.MULTILINE) or "<think>" in rest.partition("```")[0]
+    return None if opens or (reasoning_opened and not closed) else reply[end:]
 
 
-def extract_program(reply: str, reasoning_opened: bool = False) -> str | None:
-    """The last finished block tagged as Python, else the last untagged one."""
-    tagged = untagged = None
-    opening: re.Match[str] | None = None
-    lines: list[str] = []
-    for line in re.split(r"\r\n|\r|\n", answer_text(reply, reasoning_opened) or ""):
-        if opening is None:
-            opening, lines = _OPENING.fullmatch(line), []
-            if opening and opening["before"].strip() and opening["tag"] and not opening["tag"].isalnum():
-                opening = None  # backticks in the middle of prose
+def extract_program(reply: str, reasoning_opened: bool = False, suite: Suite | None = None) -> str | None:
+    """The program in the finished blocks tagged as Python, else in the untagged ones.
+
+    The suite, where it is known, tells how the program will be run and what it must define.
+    """
+    answer = answer_text(reply, reasoning_opened) or ""
+    tagged, untagged = [], []
+    for tag, code in _blocks(re.split(r"\r\n|\r|\n", _END_TOKENS.sub("", answer))):
+        if _PYTHON.fullmatch(tag):
+            tagged.append(code)
+        elif not tag:
+            untagged.append(code)
+    program = None
+    if blocks := tagged or untagged:
+        is_script = suite is None or suite.kind == "stdin"
+        program = assemble(blocks, is_script, required=suite.names if suite else ())
+    return _with_stub(suite, program, answer) if suite and suite.stub else program
+
+
+def _blocks(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """The tag and the code of each finished block that holds anything."""
+    position = 0
+    while position < len(lines):
+        opening = _OPENING.fullmatch(lines[position])
+        position += 1
+        if not opening or (opening["before"].strip() and opening["tag"] and not opening["tag"].isalnum()):
+            continue  # prose, perhaps with backticks in it
+        tag, ticks = opening["tag"], opening["ticks"]
+        if not tag and position < len(lines) and _PYTHON.fullmatch(lines[position].strip()):
+            tag, position = lines[position].strip(), position + 1
+        end = _closing_fence(lines, position, ticks)
+        if end is None:
+            return
+        if _opens_python(lines[end], ticks):  # this block was never closed
+            position = end
             continue
-        ticks, stripped = opening["ticks"], line.strip()
-        if stripped.startswith(ticks) and _PYTHON.fullmatch(stripped.lstrip("`")):
-            opening, lines = _OPENING.fullmatch(line), []  # the block before was never closed
-        elif stripped.startswith(ticks) or (stripped.endswith(ticks) and "#" not in line and ticks not in line[:-4]):
-            last = [] if stripped.startswith(ticks) else [line.rstrip().rstrip("`")]
-            code = "\n".join([*lines, *last]) + "\n"
-            if code.lstrip("\n")[:1] in (" ", "\t"):
-                code = textwrap.dedent(code)
-            if code.strip() and _PYTHON.fullmatch(opening["tag"]):
-                tagged = code
-            elif code.strip() and not opening["tag"]:
-                untagged = code
-            opening = None
-        else:
-            lines.append(line)
-    return tagged or untagged
+        code = _code(lines[position : end + 1], ticks)
+        if code.strip():
+            yield tag, code
+        position = end + 1
+
+
+def _opens_python(line: str, ticks: str) -> bool:
+    return line.strip().startswith(ticks) and bool(_PYTHON.fullmatch(line.strip().lstrip("`")))
+
+
+def _has_fence(line: str, ticks: str) -> bool:
+    stripped = line.strip()
+    return stripped.startswith(ticks) or (stripped.endswith(ticks) and "#" not in line and ticks not in line[:-4])
+
+
+def _closing_fence(lines: Sequence[str], start: int, ticks: str) -> int | None:
+    """The line of the first fence, unless that is inside a string and a later one makes the code whole."""
+    fences = (number for number in range(start, len(lines)) if _has_fence(lines[number], ticks))
+    first = next(fences, None)
+    if first is None:
+        return None
+    code = _code(lines[start : first + 1], ticks)
+    if (code.count('"""') % 2 or code.count("'''") % 2) and not parse(code):
+        for _, later in zip(range(_FENCES_IN_A_STRING), fences, strict=False):
+            if parse(_code(lines[start : later + 1], ticks)):
+                return later
+    return first
+
+
+def _code(lines: Sequence[str], ticks: str) -> str:
+    """The last line holds the closing fence, perhaps after some code."""
+    last = [] if lines[-1].strip().startswith(ticks) else [lines[-1].rstrip().rstrip("`")]
+    code = "\n".join([*lines[:-1], *last]) + "\n"
+    return textwrap.dedent(code) if code.lstrip("\n")[:1] in (" ", "\t") else code
+
+
+def _with_stub(suite: Suite, program: str | None, answer: str) -> str | None:
+    """A reply that gives only the body of the prompt's function gets that function's first lines."""
+    if program is None:
+        completed = suite.stub + answer
+        is_body = answer.lstrip("\r\n")[:1] in (" ", "\t") and "return" in answer
+        return completed if is_body and parse(completed) else None
+    if re.search(rf"^(?:async )?def {re.escape(suite.names[0])}\b|^{re.escape(suite.names[0])} ?=", program, re.M):
+        return program
+    last_line = suite.stub.rstrip().rpartition("\n")[2]
+    indent = last_line.removesuffix(last_line.lstrip()) or "    "
+    return suite.stub + textwrap.indent(program, indent) if "return" in program else program
 
 
 def fenced(code: str) -> str:

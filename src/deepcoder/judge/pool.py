@@ -17,10 +17,13 @@ from deepcoder.judge.native import NativeSandbox
 from deepcoder.judge.sandbox import Sandbox, Worker
 from deepcoder.records import Case, Suite, Verdict, digest
 
-VERSION = 1  # raise it when a change can alter a verdict
+VERSION = 2  # raise it when a change can alter a verdict
 ATTEMPTS = 3
 REMEMBERED = 2048
-_SUITE_FIELDS = ("kind", "names", "setup", "preamble", "checker", "decimals", "ignore_case", "integer_keys")
+_SUITE_FIELDS = (
+    "kind", "names", "setup", "preamble", "checker", "decimals", "ignore_case", "integer_keys", "tolerance",
+    "any_order",
+)  # fmt: skip
 
 
 def judge_version(config: JudgeConfig) -> str:
@@ -83,7 +86,7 @@ class Judge:
 
     def submit(self, suite: Suite, reply: str, reasoning_opened: bool = False) -> Future[Verdict]:
         """Like `grade`, without waiting. Set `reasoning_opened` if the prompt ended inside `<think>`."""
-        code = extract_program(reply, reasoning_opened)
+        code = extract_program(reply, reasoning_opened, suite)
         if code is not None:
             return self.submit_program(suite, code)
         done: Future[Verdict] = Future()

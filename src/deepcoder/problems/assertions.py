@@ -2,11 +2,14 @@
 
 import ast
 import builtins
+import importlib
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 
 from deepcoder.errors import BadRow
+from deepcoder.judge.runtime.program import STARRED
 from deepcoder.problems.values import parse_python
 from deepcoder.records import Case, Suite
 
@@ -83,6 +86,20 @@ def _program_names(tests: list[ast.stmt], helpers: list[ast.stmt], references: S
     return names or [name for name in called if name in used][:1]  # then the tested function shadows a builtin
 
 
+@cache
+def _predefined_names() -> set[str]:
+    """Assertions may use these without importing them."""
+    modules = [importlib.import_module(name) for name in (*STARRED.split(), "typing")]
+    return {*vars(builtins), *_LIBRARY_NAMES, *(name for module in modules for name in dir(module))}
+
+
+def _called_but_undefined(tests: list[ast.stmt], helpers: list[ast.stmt]) -> list[str]:
+    """Functions that can only come from the program."""
+    known = _predefined_names() | _bound([*tests, *helpers])
+    calls = (node.func for statement in tests for node in ast.walk(statement) if isinstance(node, ast.Call))
+    return [function.id for function in calls if isinstance(function, ast.Name) and function.id not in known]
+
+
 def assertion_suite(
     code: str, references: Sequence[str], entry_point: str | None = None, setup: str = "", preamble: str = ""
 ) -> Suite:
@@ -104,10 +121,11 @@ def assertion_suite(
             pending = []
         if not cases:
             raise BadRow("no tests: the test code asserts nothing")
+        tests, helpers = [*start, *body], parse_python(preamble, "prompt").body
         if entry_point and entry_point.isidentifier():
-            names = [entry_point]
+            names = list(dict.fromkeys([entry_point, *_called_but_undefined(tests, helpers)]))
         else:
-            names = _program_names([*start, *body], parse_python(preamble, "prompt").body, references)
+            names = _program_names(tests, helpers, references)
         if not names:
             raise BadRow("the assertions never call the program")
         used = {node.value.id for s in (*start, *body) for node in ast.walk(s) if _module_attribute(node)}  # type: ignore[attr-defined]

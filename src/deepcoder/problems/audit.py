@@ -35,7 +35,9 @@ def findings(draft: Draft, min_tests: int) -> tuple[tuple[str, str], ...]:
     suite = draft.readings[0]
     found = [draft.unjudgeable] if draft.unjudgeable else []
     if suite.kind != "assert" and not suite.checker and (words := statements.several_answers(draft.statement)):
-        found.append(("several_answers", words))
+        only_the_order_is_free = suite.any_order and words.endswith(" order") and not _returns_nested_lists(suite)
+        if not only_the_order_is_free:
+            found.append(("several_answers", words))
     if _constant(suite):
         found.append(("constant_output", "every test expects the same output"))
     distinct = set(suite.cases)
@@ -44,6 +46,11 @@ def findings(draft: Draft, min_tests: int) -> tuple[tuple[str, str], ...]:
     if len(distinct) < min_tests:
         found.append(("few_tests", f"{len(distinct)} of the {min_tests} required"))
     return tuple(found)
+
+
+def _returns_nested_lists(suite: Suite) -> bool:
+    """The judge frees the order of the outer list alone, and the statement may mean the inner ones too."""
+    return any(case.output.startswith("[[") for case in suite.cases)
 
 
 def _constant(suite: Suite) -> bool:

@@ -32,9 +32,15 @@ def load_suite(row: Mapping[str, Any], judge: Judge | None = None) -> Suite:
     return draft.readings[0]
 
 
+def _is_message(item: Any) -> bool:
+    return isinstance(item, dict) and "text" not in item
+
+
 def _reply(completion: Any) -> str:
-    if isinstance(completion, list) and completion and isinstance(completion[-1], dict):
+    if isinstance(completion, list) and completion and _is_message(completion[-1]):
         completion = completion[-1].get("content") or ""
+    if isinstance(completion, list) and all(isinstance(part, dict) for part in completion):
+        completion = "".join(str(part.get("text") or "") for part in completion if part.get("type") == "text")
     if not isinstance(completion, str):
         raise BadRow("no completion; add the model's reply as text")
     return completion

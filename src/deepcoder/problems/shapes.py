@@ -187,7 +187,7 @@ def _function_stub(row: Columns, statement: str, solutions: list[str]) -> Draft:
     if statement != statements.without_boilerplate(stub) or f"def {entry_point}" not in stub:
         return _assertions_draft(row, statement, suite, solutions)
     shown = f"Write this function in full.\n\n```python\n{stub.strip()}\n```"
-    return Draft(shown, (suite,), tuple(solutions), split="test")
+    return Draft(shown, (replace(suite, stub=stub.rstrip() + "\n"),), tuple(solutions), split="test")
 
 
 def _assertions_draft(row: Columns, statement: str, suite: Suite, solutions: list[str]) -> Draft:
@@ -242,6 +242,7 @@ def _input_output(row: Columns, statement: str, solutions: list[str], tests_opti
     suites = readings(tests, function or entry_point, solutions, _text(row, "starter_code"), entry_point)
     if suites[0].kind == "assert":
         return _assertions_draft(row, statement, suites[0], solutions)
+    suites = [_as_the_statement_allows(suite, statement) for suite in suites]
     hint, unjudgeable = _starter_hint(row, statement), None
     if suites[0].kind == "stdin":
         checker = _text(row, "checker", "generated_checker").strip()
@@ -257,6 +258,12 @@ def _input_output(row: Columns, statement: str, solutions: list[str], tests_opti
         hint = f"Write a function named `{suites[0].names[0]}` that takes {count} argument{'s' * (count != 1)}."
     shown = [replace(s, public=s.cases[:public_count] or statements.printed_examples(s, statement)) for s in suites]
     return Draft(statement, tuple(shown), tuple(solutions), hint=hint, unjudgeable=unjudgeable)
+
+
+def _as_the_statement_allows(suite: Suite, statement: str) -> Suite:
+    if 0 < (tolerance := statements.tolerance(statement)) < 0.1:
+        suite = replace(suite, decimals=True, tolerance=tolerance)
+    return replace(suite, any_order=suite.kind == "call" and statements.allows_any_order(statement))
 
 
 def _with_sections(row: Columns, statement: str) -> str:

@@ -1,4 +1,4 @@
-"""What a statement's words tell: boilerplate, letter case, interaction, several answers, printed examples."""
+"""What a statement's words tell: boilerplate, what an answer may vary in, interaction, printed examples."""
 
 import json
 import re
@@ -22,7 +22,14 @@ _ANY_CASE = re.compile(
     r"|case of (?:the |each )?(?:letters?|characters?)[^.]{0,40}(?:does not|doesn't) matter"
     r"|(?:print|output) (?:each|every) (?:letter|character)[^.]{0,40}"
     r"(?:upper|lower)[a-z -]{0,6} or (?:in )?(?:upper|lower)"
+    r"|any (?:capitali[sz]ation|letter case|casing)[^.]{0,30}(?:accepted|allowed|fine)"
+    r"|(?:capitali[sz]ation|letter case) (?:does not|doesn't) matter"
 )
+_TOLERANCE = re.compile(
+    r"(?:\banswers? within|\berrors?\b[^.]{0,80}?(?:exceed|at most|within|(?:less|more|greater) than|up to)s?)"
+    r"[ $\\(]{1,6}(?:(?:10 ?\^? ?[{(]? ?|1e)[-\u2212] ?(?P<digits>\d{1,2})\b|(?P<decimal>0\.0\d{1,15}))"
+)
+_ANY_ORDER = re.compile(r"\breturn(?:(?!\bnot\b)[^.]){0,80} in (?:any|arbitrary) order")
 _INTERACTIVE = re.compile(
     r"this (?:problem|task) is interactive|this is an interactive (?:problem|task)|-----interaction-----"
     r"|fflush\(stdout\)|idleness limit exceeded"
@@ -56,6 +63,18 @@ def words(statement: str) -> list[str]:
 
 def allows_any_case(statement: str) -> bool:
     return bool(_ANY_CASE.search(_flat(statement).lower()))
+
+
+def tolerance(statement: str) -> float:
+    """The error that the statement allows in a number, or 0 if it names none."""
+    match = _TOLERANCE.search(_flat(statement).lower())
+    if not match:
+        return 0.0
+    return float(match["decimal"]) if match["decimal"] else float(f"1e-{match['digits']}")
+
+
+def allows_any_order(statement: str) -> bool:
+    return bool(_ANY_ORDER.search(_flat(statement).lower()))
 
 
 def interactive(statement: str) -> str | None:

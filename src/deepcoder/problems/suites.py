@@ -42,9 +42,24 @@ def readings(
     if not isinstance(function, str) or not function.isidentifier():
         raise BadRow(f"{function!r:.60} is not the name of a function")
     if "functional" in types:
-        return [_calls(function, [_line_arguments(t["input"]) for t in listed], [_line_result(t) for t in listed])]
+        return [_line_calls(function, listed)]
     method = any("class Solution" in code for code in (starter_code, *references[:1]))
-    return _json_calls(function, listed, may_be_wrapped="fn_name" in listed[0], method=method)
+    as_values = _json_calls(function, listed, may_be_wrapped="fn_name" in listed[0], method=method)
+    if not (as_lines := _calls_in_lines(function, listed)):
+        return as_values
+    # One line such as "12" may also be a string that the function takes.
+    lines_are_likelier = "fn_name" in listed[0] or any("\n" in test["input"].strip() for test in listed)
+    return [as_lines, *as_values] if lines_are_likelier else [*as_values, as_lines]
+
+
+def _calls_in_lines(function: str, listed: list[dict[str, Any]]) -> Suite | None:
+    """The reading in which each input is text with one JSON value a line, and each output is JSON text."""
+    if not all(isinstance(test["input"], str) and isinstance(test["output"], str) for test in listed):
+        return None
+    try:
+        return _line_calls(function, listed)
+    except BadRow:
+        return None
 
 
 def as_list(tests: Any) -> list[dict[str, Any]]:
@@ -80,6 +95,10 @@ def _line_arguments(text: Any) -> list[Any]:
 
 def _line_result(test: dict[str, Any]) -> Any:
     return structured(test["output"], "a test's output")
+
+
+def _line_calls(function: str, listed: list[dict[str, Any]]) -> Suite:
+    return _calls(function, [_line_arguments(test["input"]) for test in listed], list(map(_line_result, listed)))
 
 
 def _calls(function: str, arguments: list[Any], results: list[Any]) -> Suite:

@@ -13,16 +13,20 @@ _INTEGER = re.compile(rb"[-+]?\d++")
 _NUMBER = re.compile(rb"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?")
 
 
-def _close(actual: Any, expected: Any) -> bool:
+def _close(actual: Any, expected: Any, tolerance: float) -> bool:
+    """A statement can allow more than `TOLERANCE`, but not less: expected values are often printed rounded."""
     try:
         actual, expected = float(actual), float(expected)
     except (OverflowError, ValueError):
         return False
     # The last factor keeps a difference of exactly 1e-6 inside, whichever way binary rounding fell.
-    return math.isfinite(expected) and abs(actual - expected) <= TOLERANCE * max(1.0, abs(expected)) * (1 + 1e-9)
+    allowed = max(TOLERANCE, tolerance) * max(1.0, abs(expected)) * (1 + 1e-9)
+    return math.isfinite(expected) and abs(actual - expected) <= allowed
 
 
-def output_difference(actual: bytes, expected: bytes, decimals: bool, ignore_case: bool) -> str | None:
+def output_difference(
+    actual: bytes, expected: bytes, decimals: bool, ignore_case: bool, tolerance: float = 0.0
+) -> str | None:
     """None when the outputs match token by token, or else the first difference."""
     if actual == expected:
         return None
@@ -33,36 +37,40 @@ def output_difference(actual: bytes, expected: bytes, decimals: bool, ignore_cas
     if got == wanted:
         return None
     for index, (ours, theirs) in enumerate(zip(got, wanted, strict=False)):
-        if ours != theirs and not (decimals and _same_number(ours, theirs)):
+        if ours != theirs and not (decimals and _same_number(ours, theirs, tolerance)):
             return f"token {index + 1}: expected {_quote(theirs)}, got {_quote(ours)}"
     if len(got) < len(wanted):
         return f"expected {len(wanted)} tokens, got {len(got)}"
     return f"extra output: {_quote(got[-1])}" if len(got) > len(wanted) else None
 
 
-def _same_number(actual: bytes, expected: bytes) -> bool:
+def _same_number(actual: bytes, expected: bytes, tolerance: float) -> bool:
     if _INTEGER.fullmatch(actual) and _INTEGER.fullmatch(expected):
         return False
-    return bool(_NUMBER.fullmatch(actual) and _NUMBER.fullmatch(expected)) and _close(actual, expected)
+    return bool(_NUMBER.fullmatch(actual) and _NUMBER.fullmatch(expected)) and _close(actual, expected, tolerance)
 
 
 def _quote(token: bytes) -> str:
     return repr(token[:40].decode(errors="replace"))
 
 
-def same_value(actual: Any, expected: Any, decimals: bool) -> bool:
+def same_value(actual: Any, expected: Any, decimals: bool, tolerance: float = 0.0) -> bool:
     """Compare a result with a JSON value, in which tuples have become lists and keys strings."""
     if isinstance(expected, list):
         return (
             isinstance(actual, list | tuple | deque | range)
             and len(actual) == len(expected)
-            and all(same_value(ours, theirs, decimals) for ours, theirs in zip(actual, expected, strict=True))
+            and all(
+                same_value(ours, theirs, decimals, tolerance) for ours, theirs in zip(actual, expected, strict=True)
+            )
         )
     if isinstance(expected, dict):
         if not isinstance(actual, dict) or len(actual) != len(expected):
             return False
         keyed = {_json_key(key): value for key, value in actual.items()}
-        return keyed.keys() == expected.keys() and all(same_value(keyed[k], expected[k], decimals) for k in keyed)
+        return keyed.keys() == expected.keys() and all(
+            same_value(keyed[k], expected[k], decimals, tolerance) for k in keyed
+        )
     if actual == expected:
         return True
     if not (isinstance(actual, int | float | Decimal | Fraction) and isinstance(expected, int | float)):
@@ -70,7 +78,24 @@ def same_value(actual: Any, expected: Any, decimals: bool) -> bool:
     if isinstance(expected, float) and math.isnan(expected):
         return isinstance(actual, float) and math.isnan(actual)
     integers = isinstance(actual, int) and isinstance(expected, int)
-    return decimals and not integers and _close(actual, expected)
+    return decimals and not integers and _close(actual, expected, tolerance)
+
+
+def in_one_order(value: Any) -> Any:
+    """A list with its items sorted, so that two lists with the same items compare equal. Anything else is unchanged."""
+    return sorted(value, key=_rank) if isinstance(value, list | tuple | deque | range) else value
+
+
+def _rank(item: Any) -> tuple[int, Any]:
+    if isinstance(item, int | float | Decimal | Fraction):
+        return 0, item
+    if isinstance(item, str):
+        return 1, item
+    if isinstance(item, list | tuple | deque | range):
+        return 2, [_rank(inner) for inner in item]
+    if isinstance(item, dict):
+        return 3, sorted((_rank(_json_key(key)), _rank(inner)) for key, inner in item.items())
+    return 4, 0
 
 
 def _json_key(key: Any) -> Any:

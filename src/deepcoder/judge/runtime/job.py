@@ -124,7 +124,7 @@ class Job:
         if self.order["checker"]:
             difference = self._check(given, expected)
         else:
-            options = self.order["decimals"], self.order["ignore_case"]
+            options = self.order["decimals"], self.order["ignore_case"], self.order["tolerance"]
             difference = compare.output_difference(self.printed, _bytes(expected), *options)
         if difference:
             raise Failed("wrong_answer", difference, self._printed())
@@ -135,7 +135,9 @@ class Job:
         # Nothing about `result` can be trusted, its shape included.
         with suppress(ValueError, TypeError, KeyError, ArithmeticError, RecursionError):
             value = wire.unpack(result, _Opaque)
-            if compare.same_value(value, wanted, self.order["decimals"]):
+            if self.order["any_order"]:
+                value, wanted = compare.in_one_order(value), compare.in_one_order(wanted)
+            if compare.same_value(value, wanted, self.order["decimals"], self.order["tolerance"]):
                 return
             shown = repr(value)[:OUTPUT_CHARACTERS]
         raise Failed("wrong_answer", f"expected {expected[:80]}, got {shown[:80]}", shown)

@@ -26,9 +26,7 @@ THREAD_STACK = 64 << 20
 FILENAME = "main.py"
 
 PREDEFINED: dict[str, Any] = {}
-_STARRED = (
-    "string re datetime collections heapq bisect copy math random statistics itertools functools operator io json"
-)
+STARRED = "string re datetime collections heapq bisect copy math random statistics itertools functools operator io json"
 _NODES = """
 class ListNode:
     def __init__(self, val=0, next=None):
@@ -48,9 +46,9 @@ def prepare_interpreter() -> None:
     sys.set_int_max_str_digits(0)
     sys.dont_write_bytecode = True
     sys.argv[:] = [FILENAME]
-    for name in (*_STARRED.split(), "typing"):
+    for name in (*STARRED.split(), "typing"):
         exec(f"from {name} import *", PREDEFINED)
-    for name in (*_STARRED.split(), "typing", "sys"):
+    for name in (*STARRED.split(), "typing", "sys"):
         PREDEFINED[name] = importlib.import_module(name)
     exec(_NODES, PREDEFINED)
     PREDEFINED["Counter"], PREDEFINED["OrderedDict"] = (

@@ -1,0 +1,147 @@
+"""Replies as models write them, and the freedom that a statement gives."""
+
+import json
+
+import pytest
+
+from deepcoder.judge import Case, Suite
+from deepcoder.judge.extract import extract_program, fenced
+from deepcoder.problems import load_suite, statements
+from deepcoder.problems.audit import findings
+from deepcoder.problems.files import Row
+from deepcoder.problems.grading import grade_rows
+from deepcoder.problems.shapes import to_draft
+
+RIGHT, WRONG = "def f(n):\n    return 3 * n", "def f(n):\n    return 0"
+HELPER, USES_HELPER = "def twice(n):\n    return 2 * n", "def f(n):\n    return twice(n) + n"
+FUNCTION = {"problem": "Write f.", "tests": ["assert f(2) == 6"]}
+SCRIPT = {"problem": "Print three times the number.", "tests": [{"input": "2", "output": "6"}]}
+STUB = {
+    "prompt": 'def f(n):\n    """Three times n."""\n',
+    "entry_point": "f",
+    "test": "def check(candidate):\n    assert candidate(2) == 6\n",
+}
+
+
+def passes(judge, row, completion):
+    (graded,) = grade_rows([Row("row", row | {"completion": completion})], judge)
+    return graded.verdict.status == "passed"
+
+
+def in_blocks(*codes):
+    return "\n\nAnd then:\n\n".join(map(fenced, codes))
+
+
+@pytest.mark.parametrize(
+    ("row", "blocks", "expected"),
+    [
+        (FUNCTION, [RIGHT, "print(f(5))"], True),
+        (FUNCTION, [RIGHT, "n = int(input())\nassert f(n) == 0"], True),
+        (FUNCTION, [RIGHT, "from solution import f\ndef test_f():\n    assert f(1) == 4\ntest_f()"], True),
+        (FUNCTION, [RIGHT, ">>> f(5)\n15", "# prints 15"], True),
+        (FUNCTION, [HELPER, USES_HELPER, "print(f(1))"], True),
+        (FUNCTION, [USES_HELPER, HELPER], True),
+        (FUNCTION, ["import math", "def f(n):\n    return math.prod([3, n])"], True),
+        (FUNCTION, [WRONG, "print(f(1))", RIGHT], True),
+        (FUNCTION, [RIGHT, WRONG], False),
+        (FUNCTION, [RIGHT, WRONG + "\nprint(f(1))"], False),
+        (FUNCTION, [RIGHT, "def f(n:"], False),
+        (FUNCTION, [RIGHT, "old = f\nf = lambda n: old(n) + 1"], False),
+        (SCRIPT, [RIGHT, "print(f(int(input())))"], True),
+        (SCRIPT, ["n = int(input())", "print(3 * n)"], True),
+        (SCRIPT, [RIGHT + "\nprint(f(int(input())))", "print(f(5))"], True),
+        (SCRIPT, ["print(0)", "print(3 * int(input()))"], True),
+        (SCRIPT, ["print(3 * int(input()))", "print(0)"], False),
+    ],
+)
+def test_which_blocks_make_the_program(judge, row, blocks, expected):
+    assert passes(judge, row, in_blocks(*blocks)) == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "completion", "expected"),
+    [
+        (FUNCTION, f"```\npython\n{RIGHT}\n```", True),
+        (FUNCTION, f"```python\n{RIGHT}```<|im_end|>", True),
+        (
+            FUNCTION,
+            '```python\ndef f(n):\n    """\n    ```python\n    f(1)\n    ```\n    """\n    return 3 * n\n```',
+            True,
+        ),
+        (FUNCTION, in_blocks('def f(n):\n    """never closed', RIGHT), True),
+        (FUNCTION, f"No `<think>` is needed.\n{fenced(RIGHT)}", True),
+        (FUNCTION, f"<think>No `</think>` yet.\n{fenced(RIGHT)}", False),
+        (FUNCTION, [{"role": "assistant", "content": [{"type": "text", "text": fenced(RIGHT)}]}], True),
+        (FUNCTION, [{"role": "assistant", "content": [{"type": "thinking", "text": fenced(RIGHT)}]}], False),
+        (STUB, "    return 3 * n\n", True),
+        (STUB, fenced("    total = 3 * n\n    return total"), True),
+        (STUB, "    return 2 * n\n", False),
+        (FUNCTION, "    return 3 * n\n", False),
+    ],
+)
+def test_the_forms_of_a_reply(judge, row, completion, expected):
+    assert passes(judge, row, completion) == expected
+
+
+def test_many_blocks_are_joined_once_each():
+    steps = [f"x{n + 1} = x{n} + 1" for n in range(3000)]
+    assert extract_program(in_blocks("x0 = 0", *steps)).count("+ 1") == 3000
+
+
+@pytest.mark.parametrize(
+    ("statement", "tolerance"),
+    [
+        ("Answers within 10^-5 of the actual answer will be accepted.", 1e-5),
+        ("Answers within 10-5 of the actual answer will be accepted.", 1e-5),
+        ("It is correct if its absolute or relative error does not exceed $10^{-4}$.", 1e-4),
+        ("The absolute error must be at most 0.001.", 1e-3),
+        ("The error should be less than 1e-3.", 1e-3),
+        ("Print the number of errors. n is at most 10^5.", 0),
+    ],
+)
+def test_a_stated_tolerance(judge, statement, tolerance):
+    assert statements.tolerance(statement) == tolerance
+    printed = {"problem": statement, "tests": [{"input": "", "output": "0.5"}]}
+    returned = {"problem": statement, "function": "f", "tests": [{"input": [], "output": [0.5]}]}
+    for error, expected in ((0.9 * max(tolerance, 1e-6), True), (1.1 * max(tolerance, 1e-6), False)):
+        assert passes(judge, printed, fenced(f"print({0.5 + error})")) == expected
+        assert passes(judge, returned, fenced(f"def f(): return [{0.5 + error}]")) == expected
+
+
+@pytest.mark.parametrize(
+    ("words", "value", "expected"),
+    [
+        ("Return them in any order.", "['a', (1, 2), 2, 2]", True),
+        ("Return them in any order.", "['a', (1, 2), 2, 'a']", False),
+        ("Return them in any order.", "['a', (2, 1), 2, 2]", False),
+        ("They are given in any order.", "['a', (1, 2), 2, 2]", False),
+    ],
+)
+def test_any_order(judge, words, value, expected):
+    row = {"problem": words, "function": "f", "tests": [{"input": [], "output": [2, 2, [1, 2], "a"]}]}
+    assert passes(judge, row, fenced(f"def f(): return {value}")) == expected
+
+
+@pytest.mark.parametrize(("output", "set_aside"), [([1, 2], False), ([[1, 2], [3]], True)])
+def test_the_audit_keeps_a_flat_list_in_any_order(output, set_aside):
+    row = {"problem": "Return them in any order.", "function": "f", "tests": [{"input": [], "output": output}]}
+    assert ("several_answers" in dict(findings(to_draft(row), 1))) == set_aside
+
+
+def test_tests_may_call_a_second_function_but_keep_their_library(judge):
+    row = {"problem": "?", "entry_point": "f", "tests": ["assert g(f(2)) == sqrt(49)"]}
+    assert passes(judge, row, in_blocks(RIGHT, "def g(n):\n    return n + 1"))
+    assert not passes(judge, row, fenced(f"{RIGHT}\ndef g(n): return 0\ndef sqrt(n): return 0"))
+
+
+def test_arguments_as_lines_of_json(judge):
+    tests = {"fn_name": "f", "inputs": ['[1, 2]\n"a"'], "outputs": ['"a3"']}
+    assert passes(
+        judge, {"question": "?", "input_output": json.dumps(tests)}, fenced("f = lambda a, b: b + str(sum(a))")
+    )
+    digits = {"problem": "?", "function": "f", "tests": [{"input": "12", "output": "21"}]}
+    assert load_suite(digits).cases == (Case('["12"]', '"21"'),)
+
+
+def test_a_suite_stored_by_format_1_keeps_its_key():
+    assert Suite("stdin", (Case("1", "2"),)).key == "b6ce1e89f795505b"
