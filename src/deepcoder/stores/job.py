@@ -62,11 +62,11 @@ class Job:
     def overdue(self) -> bool:
         return self.deadline is not None and time.time() > self.deadline
 
-    def part(self, step: int) -> str:
-        return f"{self.id}.{step:07d}"
+    def part(self, step: int, kind: str = "") -> str:
+        return f"{self.id}.{kind}.{step:07d}" if kind else f"{self.id}.{step:07d}"
 
-    def record(self, table: str, step: int, rows: Iterable[dict[str, Any]]) -> None:
-        """Add rows to the store. Recording a step again replaces them."""
+    def record(self, table: str, step: int, rows: Iterable[dict[str, Any]], kind: str = "") -> None:
+        """Add rows to the store. Recording the same kind of rows for a step again replaces them."""
         now = datetime.now(UTC).replace(tzinfo=None)
         common = {"run": self.run, "stage": self.stage, "step": step, "artifact": self.id, "created_at": now}
-        self.workspace.parts.write(table, self.part(step), (common | row for row in rows))
+        self.workspace.parts.write(table, self.part(step, kind), (common | row for row in rows))

@@ -105,12 +105,18 @@ def _bundles(folder: Path, finished: set[str]) -> list[list[Path]]:
     return [bundle for bundle in bundles if len(bundle) > 1]
 
 
+def _with_every_column(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """A part of an older format gets NULL in the newer columns, which the views then fill in."""
+    columns = [table[name] if name in table.column_names else pa.nulls(len(table)) for name in schema.names]
+    return pa.table(columns, schema.names).cast(schema)
+
+
 def _concatenate(paths: list[Path], target: Path, schema: pa.Schema) -> None:
     held: list[pa.Table] = []
     rows = size = 0
     with replacing(target) as temporary, pq.ParquetWriter(temporary, schema, compression="zstd") as writer:
         for path in paths:
-            held.append(pq.ParquetFile(path).read().cast(schema))
+            held.append(_with_every_column(pq.ParquetFile(path).read(), schema))
             rows, size = rows + held[-1].num_rows, size + held[-1].nbytes
             if rows >= GROUP_ROWS or size >= GROUP_BYTES or path == paths[-1]:
                 writer.write_table(pa.concat_tables(held))

@@ -9,6 +9,7 @@ import duckdb
 
 from deepcoder.errors import DeepcoderError
 from deepcoder.records import digest
+from deepcoder.stores import formats
 from deepcoder.stores.files import read_json, replacing, write_json
 from deepcoder.stores.schema import TABLES, VIEWS
 from deepcoder.stores.workspace import Workspace
@@ -18,7 +19,12 @@ DATABASE = "deepcoder.duckdb"
 
 def _sources(workspace: Workspace) -> dict[str, str]:
     folder = glob.escape(str(workspace.parts.generation)).replace("'", "''")
-    return {table: f"read_parquet('{folder}/{table}/*.parquet', hive_partitioning = false)" for table in TABLES}
+    files = {table: f"'{folder}/{table}/*.parquet', hive_partitioning = false" for table in TABLES}
+    sources = {table: f"read_parquet({files[table]})" for table in TABLES}
+    if formats.oldest_format(workspace.root) == 1:
+        parts = f"read_parquet({files['trajectories']}, union_by_name = true)"
+        sources["trajectories"] = formats.TRAJECTORIES_SINCE_FORMAT_1.format(parts=parts, problems=sources["problems"])
+    return sources
 
 
 def _definitions(workspace: Workspace) -> str:

@@ -38,6 +38,8 @@ TABLES = {
         ("earlier_turns", pa.list_(pa.struct([("role", _TEXT), ("content", _TEXT)]))),
         ("prompt_ids completion_ids", _IDS),
         ("loss_mask", pa.list_(pa.int8())),
+        ("outcome", _REAL),
+        ("split", _TEXT),
     ),
     "curriculum": _table(
         ("run stage", _TEXT),

@@ -18,6 +18,7 @@ _VERDICT = ("status", "message", "failed_test", "tests_passed", "cpu_seconds")
 def to_row(trajectory: Trajectory) -> dict[str, Any]:
     row = {name: getattr(trajectory, name) for name in _COPIED}
     row |= {name: getattr(trajectory.verdict, name) for name in _VERDICT}
+    row["outcome"] = trajectory.outcome
     row |= {"completion": trajectory.completion, "earlier_turns": [asdict(turn) for turn in trajectory.turns[:-1]]}
     if tokens := trajectory.tokens:
         row |= {"prompt_ids": tokens.prompt, "completion_ids": tokens.completion, "loss_mask": tokens.mask}
@@ -29,7 +30,7 @@ def _from_row(row: dict[str, Any]) -> Trajectory:
     return Trajectory(
         turns=(*(Turn(**turn) for turn in row["earlier_turns"]), Turn("assistant", row["completion"])),
         tokens=Tokens(tuple(ids), tuple(row["completion_ids"]), tuple(row["loss_mask"])) if ids else None,
-        verdict=Verdict(reward=row["reward_parts"].get("outcome"), **{name: row[name] for name in _VERDICT}),
+        verdict=Verdict(reward=row["outcome"], **{name: row[name] for name in _VERDICT}),
         **{name: row[name] for name in _COPIED},
     )
 

@@ -10,11 +10,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from deepcoder.errors import DeepcoderError
+from deepcoder.stores import formats
 from deepcoder.stores.files import read_json, write_json
 from deepcoder.stores.parts import Parts
 from deepcoder.stores.suites import Suites
-
-FORMAT = 1
 
 
 class WorkspaceBusy(DeepcoderError):
@@ -30,17 +29,13 @@ class Workspace:
         workspace = cls(Path(path).expanduser().resolve())
         if workspace.root.is_file():
             raise DeepcoderError(f"the workspace {path} is a file; give --workspace a folder")
-        marker = workspace.root / "format.json"
+        marker = workspace.root / formats.MARKER
         recorded = read_json(marker)
         if recorded is None and not create:
             raise DeepcoderError(f"no workspace at {path}; run `deepcoder run` or `prepare` first, or set --workspace")
         if recorded is None:
-            write_json(marker, {"format": FORMAT})
-        elif recorded["format"] > FORMAT:
-            raise DeepcoderError(
-                f"{path} has format {recorded['format']}, and this release reads up to {FORMAT}; "
-                "upgrade deepcoder-pipeline"
-            )
+            write_json(marker, {"format": formats.FORMAT})
+        formats.check_readable(workspace.root)
         workspace.parts.create()
         return workspace
 
@@ -65,6 +60,7 @@ class Workspace:
             ) from None
         try:
             write_json(holder, f"{who} (process {os.getpid()})")
+            formats.upgrade(self.root)
             yield
         finally:
             lock.release()

@@ -1,0 +1,46 @@
+"""The workspace's format, and how the parts of older formats are read.
+
+No stored part is ever rewritten for an upgrade. A workspace that began in an older format says so, and its views work
+out the columns that its old parts lack.
+"""
+
+from pathlib import Path
+
+from deepcoder.errors import DeepcoderError
+from deepcoder.stores.files import read_json, write_json
+
+FORMAT = 2
+MARKER = "format.json"
+
+# Format 2 added `outcome` and `split`. The empty SELECT gives these columns while no part has them yet.
+TRAJECTORIES_SINCE_FORMAT_1 = """(
+    SELECT * REPLACE (
+        coalesce(outcome, reward_parts['outcome']) AS outcome,
+        coalesce(split, CASE
+            WHEN stage <> 'evaluate' THEN 'train'
+            WHEN problem_id IN (SELECT id FROM {problems} GROUP BY id HAVING arg_max(split, created_at) = 'test')
+                THEN 'test'
+            ELSE 'validation'
+        END) AS split
+    )
+    FROM (FROM {parts} UNION ALL BY NAME SELECT NULL::DOUBLE AS outcome, NULL::VARCHAR AS split WHERE false)
+)"""
+
+
+def check_readable(root: Path) -> None:
+    if (found := read_json(root / MARKER)["format"]) > FORMAT:
+        raise DeepcoderError(
+            f"{root} has format {found}, and this release reads up to {FORMAT}; upgrade deepcoder-pipeline"
+        )
+
+
+def oldest_format(root: Path) -> int:
+    """The format in which the workspace began."""
+    marker = read_json(root / MARKER)
+    return int(marker.get("began_as", marker["format"]))
+
+
+def upgrade(root: Path) -> None:
+    """Call before writing. From then on, a release that would misread the new parts refuses the workspace."""
+    if read_json(root / MARKER)["format"] < FORMAT:
+        write_json(root / MARKER, {"format": FORMAT, "began_as": oldest_format(root)})
