@@ -1,6 +1,7 @@
 import json
 import math
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from support import rollout
 
 from deepcoder.config import CurriculumConfig
 from deepcoder.curriculum.advantages import with_advantages
+from deepcoder.curriculum.history import Record
 from deepcoder.curriculum.ucb import Curriculum, floored
 from deepcoder.records import Problem
 from deepcoder.rollout.sweep import rotation
@@ -79,6 +81,53 @@ def test_uniform_ignores_advantages():
     curriculum = Curriculum(CurriculumConfig(strategy="uniform"), PROBLEMS)
     curriculum.observe(group("a0", [1, 0]))
     assert [arm.weight for arm in curriculum.arms()] == [0.5, 0.5]
+
+
+def known(strategy="ucb"):
+    """Of 50 problems, 20 have always passed, 20 have always failed, and 10 have done both."""
+    curriculum = Curriculum(CurriculumConfig(strategy=strategy, max_repeats=99), PROBLEMS[:50])
+    for n in range(50):
+        curriculum.observe(group(f"a{n}", [1] * 8 if n < 20 else [0] * 8 if n < 40 else [0, 1] * 4))
+    return curriculum
+
+
+def test_the_chance_of_signal_by_hand():
+    # With a uniform pass rate, each count of passes from 0 to n is equally likely.
+    assert Record(1, 1).chance_of_signal(8) == pytest.approx(7 / 9)
+
+
+@pytest.mark.parametrize(("strategy", "least", "most"), [("ucb", 0.9, 0.9999), ("uniform", 0.1, 0.3)])
+def test_problems_with_signal_come_first_and_the_others_return_rarely(strategy, least, most):
+    curriculum = known(strategy)
+    batches = [curriculum.choose(4, seed) for seed in range(200)]
+    assert least < sum(int(problem.id[1:]) >= 40 for batch in batches for problem in batch) / 800 < most
+
+
+def test_a_problem_that_becomes_solved_is_retired():
+    curriculum = known()
+    for _ in range(4):
+        curriculum.observe(group("a45", [1] * 8))
+    drawn = Counter(problem.id for seed in range(100) for problem in curriculum.choose(2, seed))
+    assert drawn["a45"] < min(drawn[f"a{n}"] for n in (40, 41, 42)) / 2
+
+
+def test_a_group_stops_early_only_where_its_record_agrees():
+    solved, unsolved, mixed = known().early_stops([PROBLEMS[0], PROBLEMS[20], PROBLEMS[40]], first=4, samples=8)
+    assert (solved, unsolved, mixed) == ({True}, {False}, set())
+
+
+def test_shaping_does_not_attract_the_curriculum():
+    shaped, plain = (Curriculum(CurriculumConfig(), PROBLEMS) for _ in range(2))
+    failures = group("a0", [0, 0, 0])
+    shaped.observe(with_advantages([replace(each, reward=n / 10) for n, each in enumerate(failures)]))
+    plain.observe(failures)
+    assert shaped.state() == plain.state()
+
+
+def test_a_state_of_format_1_keeps_its_pass_rates():
+    stored = {"pass_rates": {f"a{n}": float(n < 25) for n in range(50)} | {"a7": 0.5}}
+    curriculum = Curriculum(CurriculumConfig(max_repeats=99), PROBLEMS[:50], stored)
+    assert Counter(curriculum.choose(1, seed)[0].id for seed in range(30)).most_common(1)[0][0] == "a7"
 
 
 def test_unlabelled_problems_move_between_bands():

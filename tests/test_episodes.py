@@ -63,6 +63,25 @@ def play(configure, model_folder, judge, tmp_path):
     return run
 
 
+def test_the_next_batch_begins_beside_a_batchs_last_reply(configure, judge, tmp_path):
+    suites, next_batch_began = Suites(tmp_path), threading.Event()
+
+    def answer(request):
+        if request.key == 0:
+            assert next_batch_began.wait(30)
+        elif request.key == 2:
+            next_batch_began.set()
+        return Reply(request.key, "stop", text=RIGHT if request.key < 2 else WRONG)
+
+    problem = Problem("p", "s", "train", "d", statement="Double it.", suite_key=suites.put(SUITE))
+    episodes = Episodes(TextChat(configure()), ThreadedGenerator(answer, 4, False), judge, suites)
+    batches = [[Group(name, problem, "d", 2, 0)] for name in "abc"]
+    results = episodes.stream(batches, Sampling(99, 1.0), lambda count: None, refill_below=2)
+    assert [[(each.id, each.outcome) for each in group] for (group,) in results] == [
+        [(f"{name}-{n}", name == "a") for n in range(2)] for name in "abc"
+    ]
+
+
 def test_one_turn_is_the_default(play):
     episode = play([WRONG, RIGHT])
     assert ([turn.role for turn in episode.turns], episode.reward) == (["user", "assistant"], 0)

@@ -2,11 +2,14 @@
 
 import json
 import math
+import os
 import re
 from html.parser import HTMLParser
+from itertools import pairwise
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from support import cli, completion, http_server, outcome, query, sets
 from tiny import make_project, reply
 from transformers import AutoModelForCausalLM, pipeline
@@ -41,7 +44,8 @@ def test_it_learns_and_promotes(trained):
 
 
 def test_training_sees_no_held_out_problem(trained):
-    seen = "SELECT DISTINCT stage, split FROM trajectories t JOIN problems p ON p.id = problem_id ORDER BY ALL"
+    seen = "SELECT DISTINCT stage, p.split FROM trajectories t JOIN problems p ON p.id = problem_id ORDER BY ALL"
+    assert query(trained, seen) == query(trained, "SELECT DISTINCT stage, split FROM trajectories ORDER BY ALL")
     assert query(trained, seen) == [
         ("evaluate", "test"),
         ("evaluate", "validation"),
@@ -131,6 +135,28 @@ def test_a_clearly_worse_checkpoint_is_not_passed_on(workspace, run_flow):
     assert json.loads((workspace / "runs/tiny/grpo/manifest.json").read_text())["identity"]["model"].startswith("sft-")
 
 
+def test_grpo_is_guarded_too(workspace, run_flow):
+    assert "grpo: clearly worse than its input" in run_flow(workspace, "grpo.implementation=user_stages:ruin_model")
+    assert query(workspace, "SELECT candidate LIKE 'dpo-%' FROM promotions") == [(True,)]
+
+
+def test_grpo_passes_on_its_best_checkpoint(workspace, run_flow):
+    settings = ["grpo.validate_steps=2", "grpo.checkpoint_steps=3", "grpo.first_samples=2", "grpo.learning_rate=5e-4"]
+    wrecking = ["grpo.implementation=user_stages:grpo_that_goes_wrong", "grpo.options.from_step=5", "grpo.steps=7"]
+    said = run_flow(workspace, *settings, *wrecking, name="best")
+    scores = dict(query(workspace, "SELECT step, value FROM metrics WHERE name = 'validation/pass_at_1'"))
+    best = max(scores, key=lambda step: (scores[step], step))
+    assert (sorted(scores), best < 5, scores[7] < 0.2) == ([2, 4, 6, 7], True, True)
+    assert f"kept step {best}, the best on validation" in said
+    final = "SELECT pass_at_1 FROM evaluations WHERE (run, stage, split, distribution) = ('best', 'grpo', 'validation', 'all')"
+    assert query(workspace, final)[0][0] == pytest.approx(scores[best], abs=0.2)
+    stored = "SELECT step, avg(outcome) FROM trajectories WHERE artifact LIKE 'grpo-%' AND split = 'validation' GROUP BY step"
+    assert dict(query(workspace, stored)) == pytest.approx(scores)
+    assert json.loads((workspace / "runs/best/promote/manifest.json").read_text())["identity"]["chosen_among"] == 4
+    sizes = "SELECT count(*), count(DISTINCT outcome) FROM trajectories WHERE run = 'best' AND stage = 'grpo' GROUP BY group_id"
+    assert {(2, 1), (4, 2)} <= set(query(workspace, sizes)) <= {(2, 1), (4, 1), (4, 2)}
+
+
 def test_with_nothing_to_learn_from_the_input_passes_on(workspace, run_flow):
     said = run_flow(workspace, "sft.max_tokens=5", "sampling.max_tokens=3", "grpo.patience=4", until="grpo")
     assert "no new examples to learn from, 4 dropped as longer than sft.max_tokens" in said
@@ -162,13 +188,23 @@ def test_lora_in_every_trainer(workspace, run_flow):
     assert first == pytest.approx(math.log(2), abs=1e-4)  # the reference is the merged SFT model
 
 
+def test_the_top_layers_alone_in_bfloat16(workspace, run_flow):
+    settings = [f"{stage}.top_layers=1" for stage in ("sft", "dpo", "grpo")] + ["dpo.lora_rank=4", "grpo.lora_rank=4"]
+    run_flow(workspace, *settings, "compute.cpu_bfloat16=true", "grpo.steps=2", name="top", until="grpo")
+    folders = [workspace / "champions" / min(os.listdir(workspace / "champions"))]
+    folders += [workspace / "runs/top" / stage / "model" for stage in ("sft", "dpo", "grpo")]
+    for before, after in pairwise(load_file(folder / "model.safetensors") for folder in folders):
+        changed = {name for name in before if not torch.equal(before[name], after[name])}
+        assert {name.split(".")[2] for name in changed} == {"1"}
+
+
 def test_dynamic_sampling_phases_and_the_recipes_learning_rate(workspace, run_flow):
     rate = f"grpo.learning_rate={load_config('deepcoder-1.5b').grpo.learning_rate}"
     phases = "grpo.phases=[{from_step=2, max_tokens=5}]"
     run_flow(
         workspace, rate, phases, "grpo.steps=2", "grpo.recipe=dapo", "grpo.longest_tests=1", name="dapo", until="grpo"
     )
-    per_step = "SELECT count(*), max(completion_tokens), max(tests_passed) FROM trajectories WHERE run = 'dapo' GROUP BY step ORDER BY step"
+    per_step = "SELECT count(*), max(completion_tokens), max(tests_passed) FROM trajectories WHERE run = 'dapo' AND stage = 'grpo' GROUP BY step ORDER BY step"
     first, second = query(workspace, per_step)
     assert (first[1] > 5, first[2], second) == (True, 1, (64, 5, 0))
     before, after = (weights(workspace / "runs/dapo" / stage / "model") for stage in ("dpo", "grpo"))

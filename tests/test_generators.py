@@ -2,15 +2,17 @@
 
 import pytest
 import torch
-import transformers
+from peft import LoraConfig, get_peft_model
 from support import completion, http_server
-from tiny import logprobs
+from tiny import FAMILIES, logprobs, random_model
 
+from deepcoder import progress
 from deepcoder.errors import DeepcoderError
 from deepcoder.records import Turn
 from deepcoder.rollout.chat import Chat
+from deepcoder.rollout.drawing import draw
 from deepcoder.rollout.generator import Request, Sampling
-from deepcoder.rollout.local import SharingGenerator, WaveGenerator, draw, transformers_generator
+from deepcoder.rollout.local import SharingGenerator, WaveGenerator, transformers_generator
 from deepcoder.rollout.models import load_model
 from deepcoder.rollout.remote import remote_generator
 
@@ -55,36 +57,57 @@ def test_the_contract(kind, configure, model_folder, monkeypatch):
     assert drain(generator, [Request(0, (), (5,) * 3000, Sampling(5, 1.0), 0)])[0].finish_reason == "length"
 
 
-@pytest.mark.parametrize(
-    ("family", "options", "expected"),
-    [
-        ("Llama", {}, SharingGenerator),
-        ("Qwen2", {}, SharingGenerator),
-        ("Qwen3", {"head_dim": 8}, SharingGenerator),
-        ("Mistral", {"sliding_window": 6}, WaveGenerator),
-        ("Gemma2", {"sliding_window": 6, "head_dim": 8}, WaveGenerator),
-    ],
-)
-def test_forks_moves_and_shared_prefixes_change_no_probability(family, options, expected):
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4, "num_key_value_heads": 2}
-    config = getattr(transformers, f"{family}Config")(
-        vocab_size=12, num_hidden_layers=2, initializer_range=0.3, **sizes, **options
-    )
-    model = transformers.AutoModelForCausalLM.from_config(config).eval()
-    generator = transformers_generator(model, frozenset({1}), 6)
-    assert type(generator) is expected
+@pytest.mark.parametrize("family", FAMILIES)
+def test_forks_and_shared_prefixes_change_no_probability(family):
+    model, said = random_model(family), []
+    with progress.listening(lambda event: said.append(event.text)):
+        generator = transformers_generator(model, frozenset({1}), 6)
+    slow = family == "Lfm2"  # it has convolutions
+    assert type(generator) is (WaveGenerator if slow else SharingGenerator)
+    assert ["slower generator" in text for text in said] == [True] * slow
     prompts = [(2, 3, 4, 5, *range(2, 2 + n % 9)) * (1 + 5 * (n == 7)) for n in range(11)]
     requests = [Request(n, (), prompts[n // 4], Sampling(70, 1.0), n) for n in range(44)]
     for request, reply in zip(requests, drain(generator, requests), strict=True):
         assert reply.logprobs == pytest.approx(logprobs(model, request.ids, reply.ids), abs=1e-3)
 
 
+def test_the_probe_notices_a_model_that_ignores_positions():
+    model = random_model("Llama")
+    model.register_forward_pre_hook(lambda _, args, inputs: (args, inputs | {"position_ids": None}), with_kwargs=True)
+    assert type(transformers_generator(model, frozenset({1}), 6)) is WaveGenerator
+
+
+def test_the_cache_holds_a_shared_token_once_and_frees_ended_samples():
+    generator = SharingGenerator(random_model("Llama"), frozenset({1}), 64)
+    for n in range(32):
+        generator.submit(Request(n, (), tuple(range(2, 12)) * 3, Sampling(60, 1.0), n))
+    generator.step()
+    while generator.trees:
+        in_use = {tuple(row.tokens[:end]) for row in generator.rows for end in range(1, len(row.tokens))}
+        assert len(in_use) <= len(generator.trees[0]) <= len(in_use) * 4 / 3
+        generator.step()
+
+
+@pytest.mark.parametrize(("bfloat16", "error"), [(False, 1e-3), (True, 0.2)])
+def test_sampling_follows_an_adapter_as_it_trains(bfloat16, error):
+    if bfloat16 and not torch.cpu.get_capabilities().get("avx512_bf16"):
+        pytest.skip("this CPU has no bfloat16 instructions")
+    model = get_peft_model(random_model("Llama"), LoraConfig(r=2, target_modules="all-linear")).get_base_model()
+    generator, request = SharingGenerator(model, frozenset(), 4, bfloat16), Request(0, (), (2, 3), Sampling(9, 1.0), 0)
+    (before,) = drain(generator, [request])
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, std=0.3)
+    (after,) = drain(generator, [request])
+    assert after.logprobs == pytest.approx(logprobs(model, request.ids, after.ids), abs=error)
+    assert before.logprobs != pytest.approx(logprobs(model, request.ids, before.ids), abs=1)
+
+
 def test_tokens_are_drawn_in_proportion():
     logits, grid = torch.tensor([0.1, 0.6, 0.0, 0.3]).log(), [(n + 0.5) / 900 for n in range(900)]
 
     def counts(sampling):
-        tokens = [token for token, _ in draw(logits, sampling, grid)]
+        tokens = [token for token, _ in draw(logits[None], [sampling], [grid])[0]]
         return [tokens.count(token) for token in range(4)]
 
     assert counts(Sampling(1, 1.0)) == [90, 540, 0, 270]

@@ -1,5 +1,6 @@
 import math
 import random
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -12,24 +13,38 @@ from trl import GRPOConfig, GRPOTrainer
 
 from deepcoder.curriculum.advantages import with_advantages
 from deepcoder.grpo import health
-from deepcoder.grpo.packing import Tree, micro_batches
 from deepcoder.grpo.recipes import RECIPES
 from deepcoder.grpo.trainer import Collected, RolloutTrainer
 from deepcoder.judge import JudgeConfig
 from deepcoder.problems import JudgeReward
 from deepcoder.records import Tokens
 from deepcoder.rollout.models import load_model
+from deepcoder.training.packing import Tree, micro_batches
 
 TEMPERATURE = 0.7
 REWARDS = [[1, 0, 0, 0], [1, 1, 1, 1], [1, 1, 0, 1], [0, 0, 0, 0]]
 
 
+@pytest.fixture(autouse=True)
+def trls_epsilon(monkeypatch):
+    """TRL adds 1e-4 to the deviation, where we add 1e-6."""
+    for module in ("curriculum.advantages", "grpo.recipes"):
+        monkeypatch.setattr(f"deepcoder.{module}.EPSILON", 1e-4)
+
+
 class Gradients(TrainerCallback):
-    def __init__(self):
-        self.seen = []
+    """With a leader, each step starts from the leader's weights, so that rounding cannot grow from step to step."""
+
+    def __init__(self, leader=None):
+        self.leader, self.seen, self.weights = leader, [], []
 
     def on_pre_optimizer_step(self, args, state, control, model, **_):
         self.seen.append(torch.cat([parameter.grad.flatten() for parameter in model.parameters()]))
+
+    def on_optimizer_step(self, args, state, control, model, **_):
+        if self.leader:
+            model.load_state_dict(self.leader.weights[len(self.weights)])
+        self.weights.append(deepcopy(model.state_dict()))
 
 
 def arguments(folder, recipe, updates=1, **changes):
@@ -88,10 +103,10 @@ def as_sampled(model, episode):
     return replace(episode, logprobs=tuple(value * own for value, own in zip(found, episode.mask, strict=True)))
 
 
-def gradients(trainer):
-    trainer.add_callback(record := Gradients())
+def gradients(trainer, leader=None):
+    trainer.add_callback(record := Gradients(leader))
     trainer.train()
-    return record.seen
+    return record
 
 
 def stock(model_folder, folder, recipe, updates=1):
@@ -107,18 +122,18 @@ def stock(model_folder, folder, recipe, updates=1):
     )
 
 
-def assert_same(first, second):
-    for a, b in zip(first, second, strict=True):
+def assert_same(trainer, other):
+    expected = gradients(other)
+    for a, b in zip(gradients(trainer, expected).seen, expected.seen, strict=True):
         assert b.norm() > 0
-        assert (a - b).norm() / b.norm() < 2e-3  # TRL adds 1e-4 to the deviation, and we add 1e-6
+        assert (a - b).norm() / b.norm() < 1e-4
 
 
 @pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")
 @pytest.mark.parametrize("limit", [1024, 20, 9999], ids=["one tree", "several trees", "padded"])
 @pytest.mark.parametrize("name", ["grpo+", "grpo", "dr-grpo", "lite-ppo"])
 def test_the_gradient_is_the_stock_trainers(model_folder, tmp_path, name, limit):
-    expected = gradients(stock(model_folder, tmp_path, RECIPES[name]))
-    assert_same(gradients(ours(model_folder, tmp_path, RECIPES[name], limit)), expected)
+    assert_same(ours(model_folder, tmp_path, RECIPES[name], limit), stock(model_folder, tmp_path, RECIPES[name]))
 
 
 @pytest.mark.filterwarnings("ignore:You are using 'rollout_func'")
@@ -129,7 +144,7 @@ def test_also_with_two_updates_a_batch(model_folder, tmp_path, monkeypatch):
     )
     monkeypatch.setitem(globals(), "REWARDS", rewards := [[1, 0, 0, 0], [0, 1, 1, 1], [1, 1, 1, 1], [0, 0, 1, 0]])
     trainer = ours(model_folder, tmp_path, RECIPES["grpo+"], updates=2, rewards=rewards, logging_steps=1)
-    assert_same(gradients(trainer), gradients(stock(model_folder, tmp_path, RECIPES["grpo+"], updates=2)))
+    assert_same(trainer, stock(model_folder, tmp_path, RECIPES["grpo+"], updates=2))
     assert any(entry.get("clip_ratio/region_mean") for entry in trainer.state.log_history)
 
 
@@ -142,8 +157,8 @@ def test_an_inexact_samplers_probabilities_are_computed_again(model_folder, tmp_
 
 
 def test_gradient_checkpointing_changes_nothing(model_folder, tmp_path):
-    plain = gradients(ours(model_folder, tmp_path, RECIPES["grpo+"]))
-    assert_same(gradients(ours(model_folder, tmp_path, RECIPES["grpo+"], gradient_checkpointing=True)), plain)
+    plain = ours(model_folder, tmp_path, RECIPES["grpo+"])
+    assert_same(ours(model_folder, tmp_path, RECIPES["grpo+"], gradient_checkpointing=True), plain)
 
 
 def test_rollouts_without_advantage_cost_no_pass(model_folder, tmp_path):
@@ -151,14 +166,14 @@ def test_rollouts_without_advantage_cost_no_pass(model_folder, tmp_path):
     collected = trainer.collect(1)
     trainer.collect = lambda step: collected
     trainer.model.register_forward_hook(lambda *_: passes.append(1))
-    assert [float(gradient.norm()) for gradient in gradients(trainer)] == [0, 0]
+    assert [float(gradient.norm()) for gradient in gradients(trainer).seen] == [0, 0]
     assert not passes
 
 
 def test_labels_at_observations_do_not_reach_the_gradient(model_folder, tmp_path):
     def ending_in(token):  # last, so that it is a label and no input
         played = [Tokens(e.prompt, (*e.completion, token), (*e.mask, 0), (*e.logprobs, 0.0)) for e in episodes()]
-        return gradients(ours(model_folder, tmp_path, RECIPES["grpo"], played=played))
+        return ours(model_folder, tmp_path, RECIPES["grpo"], played=played)
 
     assert_same(ending_in(20), ending_in(30))
 
@@ -181,9 +196,9 @@ def test_clipping_by_hand(model_folder, tmp_path, ratio, advantage, loss, moves)
 def test_each_recipes_advantages_by_hand():
     groups = [with_advantages([rollout(r) for r in rewards]) for rewards in ([1, 0, 0, 0], [1, 1, 1, None])]
     batch = math.sqrt((4 * (3 / 7) ** 2 + 3 * (4 / 7) ** 2) / 6)
-    for name, divisor in (("grpo+", 0.5), ("dr-grpo", 1), ("lite-ppo", batch)):
+    for name, divisor, epsilon in (("grpo+", 0.5, 1e-4), ("dr-grpo", 1, 0), ("lite-ppo", batch, 1e-4)):
         first, second = RECIPES[name].loss_advantages(groups)
-        assert first == pytest.approx([0.75 / divisor, *[-0.25 / divisor] * 3], abs=1e-5)
+        assert first == pytest.approx([share / (divisor + epsilon) for share in (0.75, -0.25, -0.25, -0.25)], abs=1e-5)
         assert second == [0, 0, 0, 0]
 
 
@@ -193,6 +208,12 @@ def test_a_shared_prefix_is_laid_out_once():
         tree.add(sequence)
     assert len(tree) == 4 + 2 + 1
     assert micro_batches(sequences, 5, packed=True) == [[0, 2, 3], [1]]
+
+
+def test_shaping_is_no_signal():
+    shaped = with_advantages([replace(rollout(0), reward=reward) for reward in (0.1, -0.2, 0.0)])
+    assert all(each.advantage for each in shaped)
+    assert health.batch_metrics([shaped, with_advantages([rollout(0), rollout(1)])])["no_signal_share"] == 0.5
 
 
 def test_alarms():

@@ -124,6 +124,14 @@ def test_a_new_source_audits_only_its_rows_and_moves_no_split(prepare, tmp_path)
     assert query(tmp_path / "w", "SELECT count(*), count(DISTINCT id) FROM problems") == [(61, 61)]
 
 
+def test_spare_test_problems_can_serve_validation(prepare):
+    sources = {"train": [row("a")], "test": [row(f"t{n}") for n in range(9)]}
+    usual = prepare(sources, "prepare.test_size=4")
+    moved = prepare(sources, "prepare.test_size=4", "prepare.spare_test_to_validation=true")
+    assert prepare.summary["kept"] == {"train": 1, "validation": 5, "test": 4}
+    assert {name for name in usual if usual[name].set_aside} == {n for n in moved if moved[n].split == "validation"}
+
+
 def test_a_source_without_a_usable_row_is_an_error(prepare):
     with pytest.raises(
         DeepcoderError, match=r"b has no usable row \(b.jsonl line 1: no tests: found the columns title"

@@ -38,6 +38,12 @@ def test_the_three_decisions():
     assert look(scores([1, 1]), scores([0, 0])).decision == "inconclusive"
 
 
+def test_the_best_of_several_checkpoints_needs_more_evidence():
+    pair = scores([1] * 11 + [0] * 189), scores([0] * 200)
+    assert decide(pair, pair).decision == "promoted"
+    assert decide(pair, pair, chosen_among=10).decision == "inconclusive"
+
+
 def test_a_regression_on_one_distribution_blocks():
     def kind(n):
         return "small" if n < 20 else "large"

@@ -21,7 +21,7 @@ CONTRACT = {
     "runs": "run started_at state config versions starting_model",
     "problems": "id source distribution split kind statement test_count set_aside",
     "trajectories": "id run stage step checkpoint problem_id distribution group_id completion finish_reason "
-    "completion_tokens status message failed_test cpu_seconds reward advantage judge_version created_at",
+    "completion_tokens status message failed_test cpu_seconds outcome split reward advantage judge_version created_at",
     "turns": "trajectory_id turn role content trained",
     "curriculum": "run stage step distribution mean_abs_advantage samples bonus weight",
     "pairs": "run problem_id chosen_id rejected_id",
@@ -52,13 +52,15 @@ def test_an_open_client_blocks_nothing_and_sees_new_rows(workspace, run_flow):
     with duckdb.connect(workspace / "deepcoder.duckdb") as notebook:
         before = notebook.sql("SELECT * FROM trajectories").df()
         run_flow(workspace, "grpo.steps=1", name="other", until="grpo")
-        assert len(notebook.sql("SELECT * FROM trajectories").df()) == len(before) + 16
+        ((added,),) = query(workspace, "SELECT count(*) FROM trajectories WHERE run = 'other'")
+        assert added > 16  # a step, and the scores of its model
+        assert len(notebook.sql("SELECT * FROM trajectories").df()) == len(before) + added
         with Workspace.open(workspace).writing("a run"):
             printed = cli(
                 "sql", "SELECT count(*) AS n FROM trajectories", "--format", "json", "--workspace", workspace
             ).stdout
-        assert json.loads(printed) == [{"n": len(before) + 16}]
-    assert len(pandas.read_parquet(workspace / "store/1/trajectories", columns=["id"])) == len(before) + 16
+        assert json.loads(printed) == [{"n": len(before) + added}]
+    assert len(pandas.read_parquet(workspace / "store/1/trajectories", columns=["id"])) == len(before) + added
 
 
 def test_compaction_keeps_rows_readers_and_reuse(workspace, run_flow):
@@ -76,16 +78,37 @@ def test_compaction_keeps_rows_readers_and_reuse(workspace, run_flow):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "format.json").write_text('{"format": 2}')
-    with pytest.raises(DeepcoderError, match="has format 2, and this release reads up to 1; upgrade"):
+    (tmp_path / "format.json").write_text('{"format": 3}')
+    with pytest.raises(DeepcoderError, match="has format 3, and this release reads up to 2; upgrade"):
         Workspace.open(tmp_path, create=True)
     assert [path.name for path in tmp_path.iterdir()] == ["format.json"]
 
 
-def test_a_format_1_workspace_opens_whole(tmp_path):
+def format_1(folder):
     with tarfile.open(ROOT / "tests/fixtures/format-1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    space = Workspace.open(tmp_path)
+        archive.extractall(folder, filter="data")
+    return Workspace.open(folder)
+
+
+def test_old_and_new_parts_are_read_side_by_side(tmp_path, run_flow):
+    space, old_rows = format_1(tmp_path), "SELECT * FROM trajectories WHERE run = 'tiny' ORDER BY id"
+    before = query(tmp_path, old_rows)
+    assert json.loads((tmp_path / "format.json").read_text()) == {"format": 1}  # reading changes nothing
+    run_flow(tmp_path, "sft.enabled=false", "reward.format=0.1", name="new", until="sweep")
+    assert json.loads((tmp_path / "format.json").read_text()) == {"format": 2, "began_as": 1}
+    check = """SELECT run, t.split, bool_and(t.split = p.split AND outcome = (status = 'passed')::INT), bool_or(reward > outcome)
+               FROM trajectories t JOIN problems p ON p.id = problem_id GROUP BY ALL ORDER BY ALL"""
+    expected = [
+        ("new", "train", True, True),
+        *(("tiny", split, True, False) for split in ("test", "train", "validation")),
+    ]
+    assert (query(tmp_path, check), query(tmp_path, old_rows)) == (expected, before)
+    assert space.parts.compact({artifact.id for artifact in artifacts.finished(space)})
+    assert (query(tmp_path, check), query(tmp_path, old_rows)) == (expected, before)
+
+
+def test_a_format_1_workspace_opens_whole(tmp_path):
+    space = format_1(tmp_path)
     assert_views(tmp_path)
     (run,) = all_runs(space)
     assert (run.state, champions.current(space).model.id) == ("completed", run.candidate.id)

@@ -127,6 +127,41 @@ def make_project(folder, tools=False):
     return folder / "tiny.toml"
 
 
+FAMILIES = {
+    "Llama": {},
+    "Qwen2": {},
+    "Qwen3": {"head_dim": 8},
+    "Mistral": {"sliding_window": 6},
+    "Gemma2": {"sliding_window": 6, "head_dim": 8},
+    "Gemma3Text": {"sliding_window": 6, "head_dim": 8, "layer_types": ["sliding_attention", "full_attention"]},
+    "Phi3": {},
+    "GPT2": {},
+    "GraniteMoeHybrid": {
+        "layer_types": ["attention"] * 2,
+        "num_local_experts": 0,
+        "shared_intermediate_size": 32,
+        "position_embedding_type": "rope",
+        "mamba_n_heads": 4,
+        "attention_multiplier": 0.2,
+        "logits_scaling": 2.0,
+    },
+    "Lfm2": {"layer_types": ["conv", "full_attention"]},
+}
+
+
+def random_model(family):
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4, "num_key_value_heads": 2}
+    ids = {"vocab_size": 12, "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 0}
+    config = getattr(transformers, f"{family}Config")(
+        num_hidden_layers=2, initializer_range=0.3, **sizes, **ids, **FAMILIES[family]
+    )
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
 def logprobs(model, prompt, ids, temperature=1.0):
     import torch
 

@@ -22,6 +22,21 @@ def ruin_model(job):
     AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(job.model_path)).save_pretrained(job.out / "model")
 
 
+def grpo_that_goes_wrong(job):
+    """The real stage, whose learning rate suddenly becomes ruinous."""
+    from deepcoder.grpo import stage
+
+    collect = stage.Loop.collect
+
+    def collect_and_ruin(loop, step):
+        if step == job.options["from_step"]:
+            loop.trainer.lr_scheduler.base_lrs = [0.1] * len(loop.trainer.lr_scheduler.base_lrs)
+        return collect(loop, step)
+
+    stage.Loop.collect = collect_and_ruin
+    return stage.grpo(job)
+
+
 def problems(job):
     tiny.write_rows(job.out / "problems.jsonl", tiny.rows(tiny.NAMES[:4]))
 

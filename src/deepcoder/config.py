@@ -95,10 +95,17 @@ class PrepareConfig(StageConfig):
     validation_size: Whole | None = None
     test_size: Whole | None = None
     validation_share: Share = 0.1
+    spare_test_to_validation: bool = False
     max_references: Count = 5
     min_tests: Count = 5
     drop_weak: bool = False
     near_duplicate: Annotated[float, Field(ge=0.5, le=1)] = 0.8
+
+    @model_validator(mode="after")
+    def _something_to_spare(self) -> Self:
+        if self.spare_test_to_validation and self.test_size is None:
+            raise ValueError("spare_test_to_validation needs test_size, to say how many test problems stay")
+        return self
 
     @field_validator("sources", mode="before")
     @classmethod
@@ -110,6 +117,7 @@ class PrepareConfig(StageConfig):
 class TrainerConfig(StageConfig):
     learning_rate: Positive = 1e-5
     lora_rank: Whole = 0
+    top_layers: Count | None = None
     checkpoint_steps: Count = 50
 
 
@@ -174,6 +182,8 @@ class GrpoConfig(TrainerConfig):
     longest_tests: Count | None = None
     phases: list[Phase] = []
     patience: Count = 20
+    first_samples: Annotated[int, Field(ge=2)] | None = None
+    validate_steps: Count | None = None
 
     def reply_limit(self, step: int, before_phases: int) -> int:
         begun = [phase for phase in self.phases if phase.from_step <= step]
@@ -183,6 +193,8 @@ class GrpoConfig(TrainerConfig):
     def _whole_groups(self) -> Self:
         if self.prompts % self.updates:
             raise ValueError(f"prompts ({self.prompts}) must be a multiple of updates ({self.updates})")
+        if self.first_samples and self.first_samples > self.samples:
+            raise ValueError(f"first_samples ({self.first_samples}) must not exceed samples ({self.samples})")
         return self
 
 
@@ -199,6 +211,7 @@ class ComputeConfig(Section):
     generator: Literal["auto", "transformers", "vllm"] = "auto"
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     batch_size: Count = 64
+    cpu_bfloat16: bool = False
     gradient_checkpointing: bool = False
     processes: Count = 1
     strategy: Literal["ddp", "fsdp"] = "ddp"

@@ -15,6 +15,17 @@ def deviation(rollouts: Sequence[Trajectory]) -> float:
     return stdev(rewards) if len(rewards) > 1 else 0.0
 
 
+def has_signal(group: Sequence[Trajectory]) -> bool:
+    """Whether the judge told the replies apart. Differences in shaping alone do not count."""
+    return len({rollout.outcome for rollout in group} - {None}) > 1
+
+
+def outcome_advantages(group: Sequence[Trajectory]) -> list[float]:
+    """The advantages that the scored rollouts would have without shaping."""
+    unshaped = with_advantages([replace(rollout, reward=rollout.outcome) for rollout in group])
+    return [rollout.advantage for rollout in unshaped if rollout.advantage is not None]
+
+
 def with_advantages(group: Sequence[Trajectory], filter_overlong: bool = True) -> list[Trajectory]:
     """An unscored rollout gets no advantage and moves no other. A filtered one still counts in the group's mean."""
     rewards = [rollout.reward for rollout in group if rollout.reward is not None]

@@ -1,18 +1,27 @@
 """DUMP's curriculum (arXiv 2504.09710): draw most from the distributions whose rollouts carry the most signal.
 
-Beyond the paper: a floor under each weight, a cap on repeats of a problem, and counts that decay between nights.
+Beyond the paper: a floor under each weight, counts that decay between nights, a cap on repeats of a problem, and a
+priority for each problem by its own record. It reads outcomes, never shaped rewards.
 """
 
 import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from statistics import fmean
 from typing import Any
 
 from deepcoder.config import CurriculumConfig
+from deepcoder.curriculum.advantages import outcome_advantages
+from deepcoder.curriculum.history import FORGETTING, Record, expectations, record_of
 from deepcoder.records import Problem, Trajectory
+
+# A problem's priority is its chance of signal to this power: one at 0.2 is drawn 250 times less often than one at 0.8.
+SHARPNESS = 4
+AGAIN_IN_A_BATCH = 0.25  # what remains of the priority of a problem that the batch already holds
+WORTH_GOING_ON = 0.3  # the chance that the rest of a group differs from its first replies
+_REPLIES_BEHIND_A_RATE = 4  # assumed for a stored state that holds pass rates and no records
 
 
 @dataclass(frozen=True)
@@ -53,12 +62,21 @@ class Curriculum:
         self.counts: dict[str, float] = defaultdict(float, state.get("counts", {}))
         self.pass_rates: dict[str, float] = dict(state.get("pass_rates", {}))
         self.repeats: Counter[str] = Counter(state.get("repeats", {}))
+        self.records = {name: Record(*counts) for name, counts in state.get("records", {}).items()}
+        for name in self.pass_rates.keys() - self.records.keys():
+            self.records[name] = Record(self.pass_rates[name], 1 - self.pass_rates[name]).scaled(_REPLIES_BEHIND_A_RATE)
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.config.strategy == "uniform" or not self.config.enabled
 
     def state(self) -> dict[str, Any]:
-        return {name: dict(getattr(self, name)) for name in ("recent", "counts", "pass_rates", "repeats")}
+        plain = {name: dict(getattr(self, name)) for name in ("recent", "counts", "pass_rates", "repeats")}
+        return plain | {"records": {name: astuple(record) for name, record in sorted(self.records.items())}}
 
     def next_night(self) -> None:
         self.counts = defaultdict(float, {name: count * self.config.decay for name, count in self.counts.items()})
+        self.records = {name: record.scaled(self.config.decay) for name, record in self.records.items()}
         self.repeats.clear()
 
     def distribution(self, problem: Problem) -> str:
@@ -75,7 +93,7 @@ class Curriculum:
         counts = [self.counts.get(name, 0.0) for name in names]
         bonuses = [self.config.exploration * math.sqrt(2 * math.log(total + 1) / (count + 1)) for count in counts]
         scores = [mean + bonus for mean, bonus in zip(means, bonuses, strict=True)]
-        if self.config.strategy == "uniform" or not self.config.enabled:
+        if self.is_uniform:
             weights = [1 / len(names)] * len(names)
         else:
             weights = floored(
@@ -83,37 +101,71 @@ class Curriculum:
             )
         return [Arm(*values) for values in zip(names, means, counts, bonuses, weights, strict=True)]
 
-    def choose(self, count: int, seed: int) -> list[Problem]:
-        """For each slot a distribution by weight, then one of its problems that the repeat cap still allows."""
+    def choose(self, count: int, seed: int, samples: int = 8) -> list[Problem]:
+        """Draw each problem by its share of its distribution's weight, times its priority.
+
+        That is the same as drawing by the weights alone, and skipping problems whose group would probably be flat.
+        """
         rng, weights = random.Random(seed), {arm.distribution: arm.weight for arm in self.arms()}
+        priorities = self._priorities(samples)
         chosen: list[Problem] = []
         pools: dict[str, list[Problem]] = {}
         while len(chosen) < count and self.problems:
-            if not pools:
-                if all(self.repeats[name] >= self.config.max_repeats for name in self.problems):
-                    self.repeats.clear()
-                for problem in self.problems.values():
-                    if self.repeats[problem.id] < self.config.max_repeats:
-                        pools.setdefault(self.distribution(problem), []).append(problem)
-            (name,) = rng.choices(list(pools), [weights[name] or math.ulp(0) for name in pools])
-            problem = pools[name][place := rng.randrange(len(pools[name]))]
+            pools = pools or self._pools()
+            candidates, chances = [], []
+            for name, pool in pools.items():
+                candidates += pool
+                chances += [weights[name] / len(pool) * priorities[problem.id] or math.ulp(0) for problem in pool]
+            (problem,) = rng.choices(candidates, chances)
             chosen.append(problem)
             self.repeats[problem.id] += 1
+            priorities[problem.id] *= 1.0 if self.is_uniform else AGAIN_IN_A_BATCH
             if self.repeats[problem.id] >= self.config.max_repeats:
-                del pools[name][place]
+                pools[name := self.distribution(problem)].remove(problem)
                 if not pools[name]:
                     del pools[name]
         return chosen
+
+    def _pools(self) -> dict[str, list[Problem]]:
+        """The problems under the repeat cap, by distribution. When all have reached it, the count starts again."""
+        if all(self.repeats[name] >= self.config.max_repeats for name in self.problems):
+            self.repeats.clear()
+        pools: dict[str, list[Problem]] = {}
+        for problem in self.problems.values():
+            if self.repeats[problem.id] < self.config.max_repeats:
+                pools.setdefault(self.distribution(problem), []).append(problem)
+        return pools
+
+    def _priorities(self, samples: int) -> dict[str, float]:
+        if self.is_uniform:
+            return dict.fromkeys(self.problems, 1.0)
+        priorities = {}
+        for name, expected in expectations(self.problems.values(), self.records).items():
+            priorities[name] = expected.chance_of_signal(samples) ** SHARPNESS
+        return priorities
+
+    def early_stops(self, problems: Sequence[Problem], first: int, samples: int) -> list[frozenset[bool]]:
+        """For each problem, whether to end its group if the first replies all pass (True), or all fail (False)."""
+        expected, rest = expectations(self.problems.values(), self.records), samples - first
+        stops = []
+        for problem in problems:
+            chance_to_stay_flat = {
+                True: expected[problem.id].plus(Record(passes=first)).chance_all_pass(rest),
+                False: expected[problem.id].plus(Record(failures=first)).chance_all_fail(rest),
+            }
+            stops.append(frozenset(end for end, chance in chance_to_stay_flat.items() if 1 - chance < WORTH_GOING_ON))
+        return stops
 
     def observe(self, rollouts: Iterable[Trajectory], seeding: bool = False) -> None:
         """Credit the distributions that the rollouts were drawn from or, when seeding, the bands they reveal."""
         groups: dict[str, list[Trajectory]] = defaultdict(list)
         for rollout in rollouts:
-            if rollout.advantage is not None and rollout.problem_id in self.problems:
+            if rollout.outcome is not None and rollout.problem_id in self.problems:
                 groups[rollout.group_id].append(rollout)
         for group in groups.values():
             problem = self.problems[group[0].problem_id]
             self.pass_rates[problem.id] = fmean(rollout.passed for rollout in group)
+            self.records[problem.id] = self.records.get(problem.id, Record()).scaled(FORGETTING).plus(record_of(group))
             name = self.distribution(problem) if seeding else group[0].distribution
             self.counts[name] += len(group)
-            self.recent[name] = [*self.recent[name], *(abs(r.advantage or 0.0) for r in group)][-self.config.window :]
+            self.recent[name] = [*self.recent[name], *map(abs, outcome_advantages(group))][-self.config.window :]

@@ -6,7 +6,6 @@ from typing import Any
 from deepcoder.dpo.pairs import choose_pairs
 from deepcoder.records import Tokens
 from deepcoder.rollout.chat import Chat
-from deepcoder.rollout.models import load_model
 from deepcoder.rollout.sweep import DRAWS
 from deepcoder.stores.files import read_json
 from deepcoder.stores.job import Job
@@ -47,8 +46,10 @@ def dpo(job: Job) -> dict[str, Any]:
     from trl import DPOConfig
 
     from deepcoder.dpo.trainer import MaskingCollator, PairTrainer
-    from deepcoder.training.arguments import adapter, offline_arguments
+    from deepcoder.training.arguments import offline_arguments
+    from deepcoder.training.packing import pack_trainer
     from deepcoder.training.session import Session
+    from deepcoder.training.weights import model_arguments
 
     losses = {"sigmoid": 1.0} | ({"sft": settings.nll_weight} if settings.nll_weight else {})
     trainer = PairTrainer(
@@ -59,10 +60,10 @@ def dpo(job: Job) -> dict[str, Any]:
             loss_weights=list(losses.values()),
             remove_unused_columns=False,
         ),
-        model=load_model(job.model_path),
+        **model_arguments(job, settings),
         train_dataset=Dataset.from_list([pair_row(tokens[p.chosen.id], tokens[p.rejected.id]) for p in pairs]),
         data_collator=MaskingCollator(chat.tokenizer.pad_token_id),
         processing_class=chat.tokenizer,
-        peft_config=adapter(settings),
     )
+    pack_trainer(trainer)
     return {"pairs": len(pairs), "note": f"{len(pairs)} pairs{dropped}, {Session(job, chat).train(trainer)}"}

@@ -45,12 +45,17 @@ def clearly_worse(candidate: Sequence[Score], champion: Sequence[Score]) -> bool
     return difference is not None and difference.interval()[1] < 0
 
 
-def look(candidate: Sequence[Score], champion: Sequence[Score], tail: float = FIRST_TAIL) -> Decision:
-    """One comparison. A first look's "promoted" only earns a second."""
+def look(
+    candidate: Sequence[Score], champion: Sequence[Score], tail: float = FIRST_TAIL, chosen_among: int = 1
+) -> Decision:
+    """One comparison. A first look's "promoted" only earns a second.
+
+    The best of several checkpoints has had as many chances to suit these problems, so they share the risk (Bonferroni).
+    """
     difference = overall(candidate, champion)
     if difference is None:
         return Decision("inconclusive", "there are no validation scores to compare")
-    smallest = min(1.0, difference.margin(CONFIRMING_TAIL) + difference.margin(POWER_TAIL))
+    smallest = min(1.0, difference.margin(CONFIRMING_TAIL / chosen_among) + difference.margin(POWER_TAIL))
     result = Decision("inconclusive", "the gain is within noise", difference.mean, *difference.interval(), smallest)
     if difference.interval()[1] < 0:
         return replace(result, decision="rejected", reason="clearly worse than the champion")
@@ -58,19 +63,21 @@ def look(candidate: Sequence[Score], champion: Sequence[Score], tail: float = FI
     for name, values in sorted(groups.items()):
         if Difference.of(values).interval(FIRST_TAIL / len(groups))[1] < 0:
             return replace(result, decision="rejected", reason=f"clearly worse on {name}")
-    if difference.interval(tail)[0] > 0:
+    if difference.interval(tail / chosen_among)[0] > 0:
         return replace(result, decision="promoted", reason="better, and confirmed on fresh samples")
     return result
 
 
 def decide(
-    first: tuple[Sequence[Score], Sequence[Score]], fresh: tuple[Sequence[Score], Sequence[Score]] | None
+    first: tuple[Sequence[Score], Sequence[Score]],
+    fresh: tuple[Sequence[Score], Sequence[Score]] | None,
+    chosen_among: int = 1,
 ) -> Decision:
     """After a second look its figures are reported, as the first one's were chosen for being high."""
-    result = look(*first)
+    result = look(*first, FIRST_TAIL, chosen_among)
     if result.decision != "promoted":
         return result
-    second = look(*fresh, CONFIRMING_TAIL) if fresh else result
+    second = look(*fresh, CONFIRMING_TAIL, chosen_among) if fresh else result
     if fresh and second.decision != "inconclusive":
         return second
     shown = result if second.difference is None else second
@@ -81,7 +88,8 @@ def promote(job: Job) -> dict[str, Any]:
     """The promote stage. It only decides; the flow moves the champion."""
     scores = {name: read_scores(artifact) for name, artifact in job.inputs.items() if artifact.stage == "score"}
     fresh = (scores["fresh_candidate"], scores["fresh_champion"]) if "fresh_candidate" in scores else None
-    result = decide((scores.get("candidate", []), scores.get("champion", [])), fresh)
+    first = scores.get("candidate", []), scores.get("champion", [])
+    result = decide(first, fresh, job.arguments["chosen_among"])
     if job.arguments["champion"] == job.checkpoint.id:
         result = replace(result, reason="the candidate is the champion")
     return asdict(result)

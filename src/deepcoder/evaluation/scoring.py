@@ -6,8 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from deepcoder.evaluation.statistics import pass_at_k, rate_interval
-from deepcoder.rollout.generator import Sampling
-from deepcoder.rollout.shards import Server, roll_out
+from deepcoder.rollout.shards import Server, roll_out, scoring_sampling
 from deepcoder.stores.artifacts import Artifact
 from deepcoder.stores.files import read_json, write_json
 from deepcoder.stores.job import Job
@@ -43,7 +42,7 @@ def score(job: Job) -> dict[str, Any]:
         job,
         job.problems(split)[: settings.max_problems],
         samples=settings.samples,
-        sampling=Sampling(settings.max_tokens or job.config.sampling.max_tokens, settings.temperature, settings.top_p),
+        sampling=scoring_sampling(job.config),
         shard_size=settings.shard_size,
         label=job.arguments["label"],
         server=Server(job.arguments["url"], job.arguments["served"]) if "url" in job.arguments else None,

@@ -42,14 +42,13 @@ def stages(runner: Runner) -> Iterator[str]:
     yield "dpo"
 
     reinforced = runner.stage("grpo", model, data | {"curriculum": curriculum})
-    model = runner.model_after("grpo", reinforced, model)
-    checkpoints |= {"grpo": model} if runner.config.grpo.enabled else {}
+    model = _passed_on(runner, "grpo", reinforced, model, checkpoints)
     yield "grpo"
 
     _evaluate(runner, checkpoints)
     yield "evaluate"
 
-    _promote(runner, model)
+    _promote(runner, model, reinforced.summary.get("checkpoints_compared", 1) if reinforced else 1)
     yield "promote"
 
 
@@ -123,7 +122,8 @@ def _evaluate(runner: Runner, checkpoints: dict[str, Checkpoint]) -> None:
     runner.workspace.parts.write("evaluations", f"run.{runner.run.name}", listed)
 
 
-def _promote(runner: Runner, candidate: Checkpoint) -> None:
+def _promote(runner: Runner, candidate: Checkpoint, chosen_among: int) -> None:
+    """`chosen_among` counts the checkpoints that were compared on validation to find the candidate."""
     run, workspace, settings = runner.run, runner.workspace, runner.config.promote
     run.candidate, run.decision = candidate, None
     if not settings.enabled:
@@ -143,10 +143,11 @@ def _promote(runner: Runner, candidate: Checkpoint) -> None:
     inputs: dict[str, Artifact | None] = {}
     if _has(runner, "validation") and not settings.use:
         scores = {name: runner.score(model, "validation", name) for name, model in rivals.items()}
-        if look(read_scores(scores["candidate"]), read_scores(scores["champion"])).decision == "promoted":
+        first = look(read_scores(scores["candidate"]), read_scores(scores["champion"]), chosen_among=chosen_among)
+        if first.decision == "promoted":
             scores |= {f"fresh_{name}": runner.score(m, "validation", name, fresh=True) for name, m in rivals.items()}
         inputs.update(scores)
-    result = runner.stage("promote", candidate, inputs, {"champion": champion.id})
+    result = runner.stage("promote", candidate, inputs, {"champion": champion.id, "chosen_among": chosen_among})
     assert result
     evidence = {name: result.summary.get(name) for name in _EVIDENCE}
     run.decision = result.summary["decision"]

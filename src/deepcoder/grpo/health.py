@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from deepcoder.curriculum.advantages import has_signal
 from deepcoder.records import Trajectory
 
 WINDOW = 3  # steps, so that one unlucky batch raises no alarm
@@ -24,7 +25,7 @@ def batch_metrics(groups: Sequence[Sequence[Trajectory]]) -> dict[str, float]:
         "pass_rate": fmean([rollout.passed for rollout in scored] or [0.0]),
         "reply_tokens": fmean(rollout.completion_tokens for rollout in rollouts),
         "cut_off_share": fmean(rollout.cut_off for rollout in rollouts),
-        "no_signal_share": fmean(not any(rollout.advantage for rollout in group) for group in groups),
+        "no_signal_share": fmean(not has_signal(group) for group in groups),
         # The sampled tokens' mean surprise estimates the entropy, over rollouts that get no forward pass too.
         "sampled_entropy": -sum(sum(t.logprobs) for t in tokens) / max(1, sum(sum(t.mask) for t in tokens)),
     }

@@ -1,12 +1,16 @@
 """The generator that samples from the weights being trained."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from accelerate.utils import gather_object
+
 from deepcoder.config import Config
 from deepcoder.errors import DeepcoderError
-from deepcoder.rollout.generator import Generator, Reply, Request, ThreadedGenerator
+from deepcoder.records import Trajectory
+from deepcoder.rollout.episodes import Episodes, Group
+from deepcoder.rollout.generator import Diverged, Generator, Reply, Request, Sampling, ThreadedGenerator
 from deepcoder.rollout.local import transformers_generator
 from deepcoder.rollout.models import uses_vllm
 from deepcoder.rollout.vllm_engine import VllmGenerator
@@ -45,7 +49,7 @@ class Sampler:
             self.generator = VllmGenerator(self.vllm.llm, stops)
         else:
             model = trainer.model.get_base_model() if hasattr(trainer.model, "peft_config") else trainer.model
-            self.generator = transformers_generator(model, stops, config.compute.batch_size)
+            self.generator = transformers_generator(model, stops, config.compute.batch_size, trainer.args.bf16)
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -58,6 +62,25 @@ class Sampler:
         yield
         if self.vllm and sleeps:
             self.vllm.llm.sleep(level=2)
+
+    def play(
+        self, episodes: Episodes, groups: Sequence[Group], sampling: Sampling, on_finish: Callable[[int], None]
+    ) -> list[list[Trajectory]]:
+        """The ranks divide the groups, and each gets all results, in the order of the groups' ids."""
+        accelerator = self.trainer.accelerator
+        mine = groups[accelerator.process_index :: accelerator.num_processes]
+        if self.central:
+            mine = groups if accelerator.is_main_process else []
+        played: list[Any]
+        try:
+            played = episodes.run(mine, sampling, on_finish)
+        except Diverged as error:
+            played = [error]
+        played = gather_object(played)
+        for result in played:
+            if isinstance(result, Diverged):
+                raise result
+        return sorted(played, key=lambda result: result[0].group_id)
 
     def _ask_server(self, request: Request) -> Reply:
         output = self.trainer.vllm_generation.vllm_client.generate(

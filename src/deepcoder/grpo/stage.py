@@ -1,15 +1,15 @@
 """The grpo stage. At each step: draw problems, play them, store them, and tell the curriculum."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from accelerate.utils import gather_object
 from trl import GRPOConfig
 
 from deepcoder import progress
-from deepcoder.curriculum.advantages import with_advantages
+from deepcoder.curriculum.advantages import has_signal, with_advantages
 from deepcoder.curriculum.ucb import Curriculum
-from deepcoder.grpo import health
+from deepcoder.grpo import health, validation
 from deepcoder.grpo.recipes import recipe_for
 from deepcoder.grpo.sampler import Sampler, vllm_arguments
 from deepcoder.grpo.trainer import Collected, RolloutTrainer
@@ -17,14 +17,16 @@ from deepcoder.judge import Judge
 from deepcoder.records import Trajectory, derive_seed
 from deepcoder.rollout.chat import Chat
 from deepcoder.rollout.episodes import Episodes, Group
-from deepcoder.rollout.generator import Diverged, Sampling
-from deepcoder.rollout.models import context_limit, load_model
+from deepcoder.rollout.generator import Sampling
+from deepcoder.rollout.models import context_limit
+from deepcoder.rollout.shards import scoring_sampling
 from deepcoder.rollout.sweep import STATE, saved_curriculum
 from deepcoder.stores.files import write_json
 from deepcoder.stores.job import Job
-from deepcoder.training.arguments import adapter, trainer_arguments, world_size
+from deepcoder.training.arguments import trainer_arguments, world_size
 from deepcoder.training.checks import check_judge
-from deepcoder.training.session import Session
+from deepcoder.training.session import Hooks, Session
+from deepcoder.training.weights import model_arguments
 
 DYNAMIC_ROUNDS = 4
 
@@ -32,7 +34,8 @@ DYNAMIC_ROUNDS = 4
 def trl_config(job: Job) -> GRPOConfig:
     config, settings, recipe = job.config, job.config.grpo, recipe_for(job.config.grpo)
     longest = max(settings.reply_limit(step, config.sampling.max_tokens) for step in range(1, settings.steps + 1))
-    context = context_limit(job.model_path, config.prompt.max_tokens + config.episode.tokens(longest))
+    validated = scoring_sampling(config).max_tokens if settings.validate_steps else 0
+    context = context_limit(job.model_path, config.prompt.max_tokens + config.episode.tokens(max(longest, validated)))
     return GRPOConfig(
         **trainer_arguments(job, settings, settings.updates),
         **vllm_arguments(config, context),
@@ -52,31 +55,46 @@ def trl_config(job: Job) -> GRPOConfig:
     )
 
 
-class Loop:
+class Loop(Hooks):
     """Every rank holds the same curriculum: all draw from one seed, and all see every rollout."""
 
     def __init__(self, job: Job, judge: Judge) -> None:
         self.job, self.settings, self.recipe = job, job.config.grpo, recipe_for(job.config.grpo)
         chat = Chat(job.config, job.model_path)
-        self.session = Session(job, chat, self.settings.updates)
+        self.session = Session(job, chat, self.settings.updates, hooks=self)
         saved = self.session.saved
         self.curriculum = saved_curriculum(job, "curriculum")
         if "curriculum" in saved:
             self.curriculum = Curriculum(job.config.curriculum, job.problems(), saved["curriculum"])
         self.history: list[dict[str, float]] = saved.get("history", [])
         self.warned: set[str] = set()
-        self.session.extra_state = lambda: {"curriculum": self.curriculum.state(), "history": self.history}
         self.trainer = RolloutTrainer(
             args=trl_config(job),
-            model=load_model(job.model_path),
+            **model_arguments(job, self.settings),
             collect=self.collect,
             token_limit=self.settings.micro_batch_tokens,
             processing_class=chat.tokenizer,
-            peft_config=adapter(self.settings),
         )
         self.main: bool = self.trainer.accelerator.is_main_process
         self.sampler = Sampler(self.trainer, chat.stops, job.config)
         self.episodes = Episodes(chat, self.sampler.generator, judge, job.workspace.suites, self.settings.longest_tests)
+        on_all_tests = Episodes(chat, self.sampler.generator, judge, job.workspace.suites)
+        self.validation = validation.Validation(
+            job, self.trainer, self.sampler, on_all_tests, saved.get("validation", {})
+        )
+
+    def state(self) -> dict[str, Any]:
+        return {"curriculum": self.curriculum.state(), "history": self.history, "validation": self.validation.scores}
+
+    def after_step(self, step: int, is_last: bool) -> dict[str, float]:
+        return {validation.METRIC: self.validation.run(step)} if self.validation.is_due(step, is_last) else {}
+
+    def after_checkpoint(self) -> None:
+        self.validation.remove_beaten()
+
+    def best_weights(self) -> tuple[int, Path] | None:
+        step = self.validation.best_step
+        return None if step is None else (step, self.validation.folder(step))
 
     def collect(self, step: int) -> Collected:
         arms = self.curriculum.arms()
@@ -88,7 +106,7 @@ class Loop:
                 played = self._play(step, drawn)
                 self.curriculum.observe(rollout for result in played for rollout in result)
                 groups, results = groups + drawn, results + played
-                signal = [result for result in results if any(rollout.advantage for rollout in result)]
+                signal = [result for result in results if has_signal(result)]
                 if len(signal) >= self.settings.prompts:
                     break
         checkpoint = self.job.checkpoint.id if step == 1 else f"{self.job.id}@{step - 1}"
@@ -107,34 +125,21 @@ class Loop:
             metrics,
         )
 
-    def _draw(self, step: int, first: int) -> list[Group]:
-        seed = derive_seed(self.job.config.seed, "grpo", step, first)
-        return [
-            Group(
-                f"{self.job.id}-{step:05d}-{n:04d}",
-                p,
-                self.curriculum.distribution(p),
-                self.settings.samples,
-                derive_seed(seed, n),
-            )
-            for n, p in enumerate(self.curriculum.choose(self.settings.prompts, seed), first)
-        ]
+    def _draw(self, step: int, first_number: int) -> list[Group]:
+        seed, samples = derive_seed(self.job.config.seed, "grpo", step, first_number), self.settings.samples
+        first_samples = self.settings.first_samples or samples
+        problems = self.curriculum.choose(self.settings.prompts, seed, samples)
+        stops = self.curriculum.early_stops(problems, first_samples, samples)
+        groups = []
+        for number, (problem, stop) in enumerate(zip(problems, stops, strict=True), first_number):
+            name, distribution = f"{self.job.id}-{step:05d}-{number:04d}", self.curriculum.distribution(problem)
+            groups.append(Group(name, problem, distribution, samples, derive_seed(seed, number), first_samples, stop))
+        return groups
 
     def _play(self, step: int, groups: list[Group]) -> list[list[Trajectory]]:
-        accelerator = self.trainer.accelerator
-        mine = groups[accelerator.process_index :: accelerator.num_processes]
-        mine = (groups if self.main else []) if self.sampler.central else mine
         usual = self.job.config.sampling
         sampling = Sampling(self.settings.reply_limit(step, usual.max_tokens), usual.temperature)
-        played: list[Any]
-        try:
-            played = self.episodes.run(mine, sampling, lambda _: self.session.report(self.trainer.state))
-        except Diverged as error:
-            played = [error]
-        played = gather_object(played)
-        for failure in (result for result in played if isinstance(result, Diverged)):
-            raise failure
-        played.sort(key=lambda result: result[0].group_id)
+        played = self.sampler.play(self.episodes, groups, sampling, lambda _: self.session.report(self.trainer.state))
         return [with_advantages(result, self.recipe.filter_overlong) for result in played]
 
     def _watch(self, metrics: dict[str, float]) -> dict[str, float]:
@@ -158,4 +163,4 @@ def grpo(job: Job) -> dict[str, Any]:
         note = loop.session.train(loop.trainer)
     if loop.main:
         write_json(job.out / STATE, loop.curriculum.state())
-    return {"note": note}
+    return {"note": note, "checkpoints_compared": max(1, len(loop.validation.scores))}

@@ -1,7 +1,7 @@
 """TRL's GRPOTrainer, fed with our rollouts. The loss, the optimizer loop and vLLM's weight sync stay TRL's.
 
 The gradient is the stock trainer's, for less work: rollouts whose advantage is 0 get no forward or backward pass,
-shared prefixes get one, and an exact sampler's log-probabilities are not computed again. It departs from stock TRL in
+shared prefixes get one, and our own sampler's log-probabilities are not computed again. It departs from stock TRL in
 one way: a group is never split between optimizer steps.
 """
 
@@ -15,9 +15,9 @@ from datasets import Dataset
 from torch.nn.utils.rnn import pad_sequence
 from trl import GRPOTrainer
 
-from deepcoder.grpo.packing import MAX_PACKED_TOKENS, Tree, micro_batches
 from deepcoder.records import Tokens
-from deepcoder.rollout.models import attends_to_everything
+from deepcoder.rollout.probe import attention_span
+from deepcoder.training.packing import MAX_PACKED_TOKENS, micro_batches, pack_trainer
 
 Rollouts = list[tuple[Tokens, float]]  # with the advantages that the loss uses
 Batch = dict[str, Any]
@@ -36,11 +36,12 @@ class RolloutTrainer(GRPOTrainer):
     def __init__(
         self, model: Any, args: Any, collect: Callable[[int], Collected], token_limit: int, **options: Any
     ) -> None:
-        self.packs = attends_to_everything(model) and token_limit <= MAX_PACKED_TOKENS
+        self.span = attention_span(model)
         self.collect, self.token_limit = collect, token_limit
         # Problems are chosen at generation time, so the dataset only makes the loop turn.
         turns = Dataset.from_dict({"prompt": [""] * args.generation_batch_size})
         super().__init__(model, self._rewards_come_with_rollouts, args, turns, **options)
+        self.packs = token_limit <= MAX_PACKED_TOKENS and pack_trainer(self, self.temperature)
         self._updates: list[list[tuple[Batch, float]]] = []
 
     @staticmethod
@@ -80,7 +81,8 @@ class RolloutTrainer(GRPOTrainer):
                 if rollout.completion and (advantage or self.beta)
             ]
             sequences = [rollout.prompt + rollout.completion for rollout, _ in live]
-            shares = [[live[i] for i in batch] for batch in micro_batches(sequences, self.token_limit, self.packs)]
+            packed = self.packs and not (self.span and any(len(sequence) > self.span for sequence in sequences))
+            shares = [[live[i] for i in batch] for batch in micro_batches(sequences, self.token_limit, packed)]
             planned = []
             for start in range(0, len(shares), ranks):
                 # Each pass takes part in collectives, so all ranks need as many passes, of as many rows.
@@ -110,9 +112,9 @@ class RolloutTrainer(GRPOTrainer):
             "num_items_in_batch": torch.tensor(tokens, device=device),
         }
         if stale:  # the weights will have moved by the time this batch is used
-            exact = not (self.use_vllm or self.args.bf16)  # these very weights sampled, in full precision
+            own_sampler = not self.use_vllm  # so these very weights sampled, and in the trainer's precision
             batch["old_per_token_logps"] = (
-                batch["sampling_per_token_logps"] if exact else self._scored(self.model, batch)
+                batch["sampling_per_token_logps"] if own_sampler else self._scored(self.model, batch)
             )
         if self.beta:
             with nullcontext() if self.ref_model else self.accelerator.unwrap_model(self.model).disable_adapter():
@@ -126,22 +128,3 @@ class RolloutTrainer(GRPOTrainer):
             model, ids, mask, batch["completion_ids"].shape[1]
         )[0]
         return logps
-
-    def _get_per_token_logps_and_entropies(
-        self, model: Any, input_ids: torch.Tensor, attention_mask: torch.Tensor, logits_to_keep: int, **options: Any
-    ) -> tuple[Any, ...]:
-        if not self.packs or len(input_ids) == 1 or options.get("compute_aux_loss"):
-            stock = super()._get_per_token_logps_and_entropies
-            return tuple(stock(model, input_ids, attention_mask, logits_to_keep, **options))
-        tree, present = Tree(), attention_mask.bool()
-        for ids, real in zip(input_ids, present, strict=True):
-            tree.add(ids[real].tolist())
-        lengths = present[:, -logits_to_keep:].sum(1).tolist()
-        with self.accelerator.autocast():
-            outputs = model(**tree.inputs(lengths, input_ids.device), fused_lm_head=True)
-        nodes = [
-            path[len(path) - n :] + [0] * (logits_to_keep - n) for path, n in zip(tree.paths, lengths, strict=True)
-        ]
-        index, real = torch.tensor(nodes, device=input_ids.device), present[:, -logits_to_keep:]
-        entropies = outputs.entropy[0, index] * real if options.get("compute_entropy") else None
-        return outputs.log_probs[0, index] * real, entropies, None

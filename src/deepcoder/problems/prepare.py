@@ -47,6 +47,8 @@ def prepare(job: Job, prompt_tokens: Callable[[str], int]) -> dict[str, Any]:
         for slot in slots:
             groups[twins.group(slot.key) if slot.key else f"row {slot.offset}"].append(slot)
         _carve(groups, memory, job.config.prepare.validation_share)
+        if job.config.prepare.spare_test_to_validation:
+            _move_spare_tests(groups, job.config.prepare.test_size or 0)
         auditor = Auditor(job.config, judge, job.workspace.suites, memory, prompt_tokens)
         write_problems(job.out, _audit(job, groups, auditor, spill))
     memory.save_splits()
@@ -130,6 +132,18 @@ def _carve(groups: dict[str, list[Slot]], memory: Audits, share: float) -> None:
         default: Split = given[0] if given else "validation" if chosen else "train"
         for slot, key in members:
             slot.split = memory.splits.setdefault(key, default)
+
+
+def _move_spare_tests(groups: dict[str, list[Slot]], test_size: int) -> None:
+    """Test problems beyond the size become validation problems. The order is the audit's, and twins go together."""
+    staying = 0
+    for name in sorted(groups, key=digest):
+        tests = [slot for slot in groups[name] if slot.key and slot.split == "test"]
+        if staying < test_size:
+            staying += len(tests)
+        else:
+            for slot in tests:
+                slot.split = "validation"
 
 
 def _audit(job: Job, groups: dict[str, list[Slot]], auditor: Auditor, spill: IO[bytes]) -> Iterator[Problem]:

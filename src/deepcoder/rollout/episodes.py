@@ -1,11 +1,10 @@
-"""The episode loop: generate, run tools and examples, judge. Each episode moves on as soon as its own wait is over."""
+"""The episode loop: generate, run tools and examples, judge."""
 
-from collections.abc import Callable, Sequence
-from collections.abc import Generator as Coroutine
-from concurrent.futures import Future
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from queue import SimpleQueue
+from functools import lru_cache, partial
+from itertools import count
 from typing import Any
 
 from deepcoder.errors import DeepcoderError
@@ -16,12 +15,12 @@ from deepcoder.rollout import feedback
 from deepcoder.rollout.chat import Chat, TextChat
 from deepcoder.rollout.generator import Generator, Reply, Request, Sampling
 from deepcoder.rollout.rewards import reward_parts
+from deepcoder.rollout.scheduler import Episode, Scheduler
 from deepcoder.rollout.tools import ToolCall
 from deepcoder.stores.suites import Suites
 from deepcoder.stores.trajectories import to_row
 
 MAX_UNSCORED = 0.02
-Episode = Coroutine[Request | Future[Verdict], Any, Trajectory]
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,37 @@ class Group:
     distribution: str
     samples: int
     seed: int
+    first_samples: int = 0
+    stop_if_all: frozenset[bool] = frozenset()  # True: stop if the first samples all pass; False: if they all fail
+
+
+class _GroupInPlay:
+    """Starts a group's samples: all at once, or the first few and then, unless they settle it, the rest."""
+
+    def __init__(self, group: Group, start: Callable[[int, Callable[[Trajectory], None]], None]) -> None:
+        self.group, self._start = group, start
+        self._finished: dict[int, Trajectory] = {}
+        self._started = 0
+        self._start_up_to(group.first_samples if group.stop_if_all else group.samples)
+
+    @property
+    def done(self) -> bool:
+        return len(self._finished) == self._started
+
+    def results(self) -> list[Trajectory]:
+        return [self._finished[sample] for sample in range(self._started)]
+
+    def _start_up_to(self, samples: int) -> None:
+        new, self._started = range(self._started, samples), samples
+        for sample in new:
+            self._start(sample, partial(self._finish, sample))
+
+    def _finish(self, sample: int, rollout: Trajectory) -> None:
+        self._finished[sample] = rollout
+        if self.done:
+            flat = len({other.outcome for other in self._finished.values()}) == 1
+            if not (flat and rollout.passed in self.group.stop_if_all):
+                self._start_up_to(self.group.samples)
 
 
 class Episodes:
@@ -56,37 +86,39 @@ class Episodes:
     def run(
         self, groups: Sequence[Group], sampling: Sampling, on_finish: Callable[[int], None] = lambda count: None
     ) -> list[list[Trajectory]]:
-        places = [(group, sample) for group in groups for sample in range(group.samples)]
-        episodes = [self._episode(key, group, sample, sampling) for key, (group, sample) in enumerate(places)]
-        finished: dict[int, Trajectory] = {}
-        judged: SimpleQueue[tuple[int, Future[Verdict]]] = SimpleQueue()
-        generating = 0
+        return next(self.stream([groups], sampling, on_finish))
 
-        def resume(key: int, value: Reply | Verdict | None) -> None:
-            nonlocal generating
-            try:
-                wanted = episodes[key].send(value)
-            except StopIteration as end:
-                finished[key] = end.value
-                return on_finish(len(finished))
-            if isinstance(wanted, Request):
-                generating += 1
-                self.generator.submit(wanted)
-            else:
-                wanted.add_done_callback(lambda future: judged.put((key, future)))
+    def stream(
+        self,
+        batches: Iterable[Sequence[Group]],
+        sampling: Sampling,
+        on_finish: Callable[[int], None],
+        refill_below: int = 0,
+    ) -> Iterator[list[list[Trajectory]]]:
+        """Each batch's results, in order. `on_finish` is told how many episodes have ended in all.
 
-        for key in range(len(episodes)):
-            resume(key, None)
-        while len(finished) < len(episodes):
-            if generating and judged.empty():
-                for reply in self.generator.step():
-                    generating -= 1
-                    resume(reply.key, reply)
+        Once fewer than `refill_below` replies are being generated, the next batch begins beside the one that is ending.
+        """
+        scheduler, remaining, ended = Scheduler(self.generator), iter(batches), count(1)
+
+        def start(group: Group, sample: int, finish: Callable[[Trajectory], None]) -> None:
+            def finish_and_report(rollout: Trajectory) -> None:
+                finish(rollout)
+                on_finish(next(ended))
+
+            scheduler.start(lambda key: self._episode(key, group, sample, sampling), finish_and_report)
+
+        playing: deque[list[_GroupInPlay]] = deque()
+        while True:
+            has_room = not playing or (len(playing) == 1 and scheduler.generating < refill_below)
+            if has_room and (groups := next(remaining, None)) is not None:
+                playing.append([_GroupInPlay(group, partial(start, group)) for group in groups])
+            elif not playing:
+                return
+            elif all(group.done for group in playing[0]):
+                yield [group.results() for group in playing.popleft()]
             else:
-                key, future = judged.get()
-                resume(key, future.result())
-        ordered = (finished[key] for key in range(len(episodes)))
-        return [[next(ordered) for _ in range(group.samples)] for group in groups]
+                scheduler.step()
 
     def rows(
         self, groups: Sequence[Group], results: Sequence[Sequence[Trajectory]], checkpoint: str
@@ -106,7 +138,7 @@ class Episodes:
             "repairable": self.repairable,
         }
         return [
-            to_row(rollout) | common | {"suite_key": group.problem.suite_key}
+            to_row(rollout) | common | {"suite_key": group.problem.suite_key, "split": group.problem.split}
             for group, result in zip(groups, results, strict=True)
             for rollout in result
         ]

@@ -1,35 +1,55 @@
 """Linear layers for generating on a CPU, where batches are narrow and oneDNN's blocked weight layout pays."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
 
 _TYPICAL_ROWS = 32
 MAX_BYTES = 4 << 30  # the layout is a second copy of the weights
+Forward = Callable[[torch.Tensor], torch.Tensor]
 
 
-def _product(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> torch.Tensor:
-    result: torch.Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
-    return result
+def _packed(layer: Any, dtype: torch.dtype) -> Forward:
+    """A LoRA layer's adapter is merged into the copy."""
+    weight = layer.weight.detach()
+    for adapter in getattr(layer, "lora_A", ()):
+        weight = weight.float() + layer.get_delta_weight(adapter)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), _TYPICAL_ROWS)
+    bias = None if layer.bias is None else layer.bias.detach().to(dtype)
+    return lambda inputs: torch.ops.mkldnn._linear_pointwise(inputs.to(dtype), packed, bias, "none", [], "")
+
+
+def _linear_layers(module: torch.nn.Module) -> Iterator[Any]:
+    if type(getattr(module, "base_layer", module)) is not torch.nn.Linear:
+        for child in module.children():
+            yield from _linear_layers(child)
+    elif "forward" not in vars(module):
+        yield module
 
 
 class PackedLinears:
-    """A snapshot: make a new one after the weights change."""
+    """A copy of a model's linear layers, which multiplies in `dtype`."""
 
-    def __init__(self, model: Any) -> None:
-        layers = [layer for layer in model.modules() if type(layer) is torch.nn.Linear and "forward" not in vars(layer)]
-        plain = model.device.type == "cpu" and model.dtype == torch.float32 and torch.backends.mkldnn.is_available()
-        worthwhile = plain and sum(layer.weight.nbytes for layer in layers) <= MAX_BYTES
-        self._forwards = {
-            layer: partial(_product, torch.ops.mkldnn._reorder_linear_weight(layer.weight, _TYPICAL_ROWS), layer.bias)
-            for layer in (layers if worthwhile else ())
-        }
+    def __init__(self, model: Any, dtype: torch.dtype) -> None:
+        layers = list(_linear_layers(model))
+        size = sum(layer.weight.numel() for layer in layers) * dtype.itemsize
+        usable = model.device.type == "cpu" and torch.backends.mkldnn.is_available() and size <= MAX_BYTES
+        self._layers, self._dtype = layers if usable else [], dtype
+        self._forwards: dict[Any, Forward] = {}
+
+    def forget_trainable(self) -> None:
+        """Free the copies that training would outdate. They are made again when they are next needed."""
+        for layer in list(self._forwards):
+            if any(parameter.requires_grad for parameter in layer.parameters()):
+                del self._forwards[layer]
 
     @contextmanager
     def installed(self) -> Iterator[None]:
+        for layer in self._layers:
+            if layer not in self._forwards:
+                self._forwards[layer] = _packed(layer, self._dtype)
         for layer, forward in self._forwards.items():
             vars(layer)["forward"] = forward
         try:

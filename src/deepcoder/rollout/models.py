@@ -65,9 +65,13 @@ def pick_device(compute: ComputeConfig) -> str:
     return next(name for name, there in present.items() if there and compute.device in ("auto", name))
 
 
-def uses_bfloat16(device: str) -> bool:
+def uses_bfloat16(compute: ComputeConfig) -> bool:
+    """Only where the hardware has instructions for it, as emulating it is slower than float32."""
     import torch
 
+    device = pick_device(compute)
+    if device == "cpu" and compute.cpu_bfloat16:
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
@@ -88,16 +92,6 @@ def load_model(folder: Path, dtype: str = "float32") -> Any:
         return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
     except (OSError, ValueError, SafetensorError) as error:
         raise DeepcoderError(f"cannot load the model in {folder}: {first_line(error)}") from None
-
-
-def attends_to_everything(model: Any) -> bool:
-    """Whether every layer is plain causal attention, so that sequences can share the work on a common prefix."""
-    config = model.config
-    layers = getattr(config, "layer_types", None) or ()
-    windowed = getattr(config, "sliding_window", None) and not layers
-    special = getattr(config, "attn_logit_softcapping", None) or getattr(config, "layers_block_type", None)
-    plain = set(layers) <= {"full_attention"} and not (windowed or special or getattr(model, "_is_stateful", False))
-    return bool(plain and model._supports_attention_backend and config._attn_implementation == "sdpa")
 
 
 def context_limit(folder: Path, wanted: int) -> int:

@@ -1,9 +1,10 @@
 """Rolls out a list of problems into the store, a shard at a time. Finished shards are never redone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from deepcoder import progress
+from deepcoder.config import Config
 from deepcoder.curriculum.advantages import with_advantages
 from deepcoder.judge import Judge
 from deepcoder.records import Problem, derive_seed
@@ -18,6 +19,11 @@ from deepcoder.stores.job import Job
 class Server:
     url: str
     model: str
+
+
+def scoring_sampling(config: Config) -> Sampling:
+    settings = config.evaluate
+    return Sampling(settings.max_tokens or config.sampling.max_tokens, settings.temperature, settings.top_p)
 
 
 def _generator(
@@ -38,9 +44,9 @@ def _generator(
         return chat, VllmGenerator.load(job.model_path, chat.stops, context)
     from deepcoder.rollout.local import transformers_generator
 
-    device = pick_device(config.compute)
-    model = load_model(job.model_path, "bfloat16" if uses_bfloat16(device) else "float32").to(device)
-    return chat, transformers_generator(model, chat.stops, config.compute.batch_size)
+    device, bfloat16 = pick_device(config.compute), uses_bfloat16(config.compute)
+    model = load_model(job.model_path, "bfloat16" if bfloat16 and device == "cuda" else "float32").to(device)
+    return chat, transformers_generator(model.requires_grad_(False), chat.stops, config.compute.batch_size, bfloat16)
 
 
 def roll_out(
@@ -65,25 +71,30 @@ def roll_out(
     total = samples * sum(len(shards[step]) for step in mine)
     done = total - samples * sum(len(shards[step]) for step in missing)
     progress.advance(label, done, total)
+    begun: list[tuple[int, list[Group]]] = []
+
+    def batches() -> Iterator[list[Group]]:
+        for step in missing:
+            if job.overdue():
+                return
+            groups = []
+            for number, problem in enumerate(sorted(shards[step], key=lambda problem: -len(problem.statement))):
+                name, seed = f"{job.id}-{step:05d}-{number:04d}", derive_seed(job.config.seed, job.stage, problem.id)
+                groups.append(Group(name, problem, distribution(problem), samples, seed))
+            begun.append((step, groups))
+            yield groups
+
+    # A server that fails must not take a nearly finished shard with it, so there the shards do not overlap.
+    refill_below = 0 if server else 2 * job.config.compute.batch_size
     held_out = job.stage != "sweep"
     with Judge(job.config.judge) as judge:
         episodes = Episodes(*_generator(job, problems, sampling, server), judge, job.workspace.suites)
-        for step in missing:
-            if job.overdue():
-                return False
-            groups = [
-                Group(
-                    f"{job.id}-{step:05d}-{n:04d}",
-                    p,
-                    distribution(p),
-                    samples,
-                    derive_seed(job.config.seed, job.stage, p.id),
-                )
-                for n, p in enumerate(sorted(shards[step], key=lambda problem: len(problem.statement)))
-            ]
-            results = episodes.run(groups, sampling, lambda count: progress.advance(label, done + count, total))  # noqa: B023
-            done += samples * len(groups)
+        played = episodes.stream(
+            batches(), sampling, lambda count: progress.advance(label, done + count, total), refill_below
+        )
+        for number, results in enumerate(played):
+            step, groups = begun[number]
             results = results if held_out else [with_advantages(result) for result in results]
             rows = episodes.rows(groups, results, server.model if server else job.checkpoint.id)
             job.record("trajectories", step, (row | {"stage": "evaluate"} for row in rows) if held_out else rows)
-    return True
+    return len(begun) == len(missing)

@@ -4,7 +4,6 @@ from typing import Any
 
 from deepcoder.records import Tokens
 from deepcoder.rollout.chat import Chat
-from deepcoder.rollout.models import load_model
 from deepcoder.sft.examples import examples
 from deepcoder.stores.job import Job
 from deepcoder.training.checks import check_targets
@@ -31,14 +30,16 @@ def sft(job: Job) -> dict[str, Any]:
     from datasets import Dataset
     from trl import SFTConfig, SFTTrainer
 
-    from deepcoder.training.arguments import adapter, offline_arguments
+    from deepcoder.training.arguments import offline_arguments
+    from deepcoder.training.packing import pack_trainer
     from deepcoder.training.session import Session
+    from deepcoder.training.weights import model_arguments
 
     trainer = SFTTrainer(
         args=SFTConfig(**offline_arguments(job, settings), dataset_kwargs={"skip_prepare_dataset": True}),
-        model=load_model(job.model_path),
+        **model_arguments(job, settings),
         train_dataset=Dataset.from_list([labelled(example.tokens) for example in fitting]),
         processing_class=chat.tokenizer,
-        peft_config=adapter(settings),
     )
+    pack_trainer(trainer)
     return {"examples": len(fitting), "note": f"{len(fitting)} examples{dropped}, {Session(job, chat).train(trainer)}"}

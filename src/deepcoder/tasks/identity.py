@@ -24,16 +24,17 @@ class Stage:
 
 
 _EPISODE = "seed prompt.system prompt.instruction episode judge"
+_VALIDATION = [f"evaluate.{key}" for key in ("samples", "temperature", "top_p", "max_tokens", "max_problems")]
 STAGES = {
-    "prepare": Stage("deepcoder.tasks.preparing:run", "prepare prompt episode.tools judge sft.per_problem"),
+    "prepare": Stage("deepcoder.tasks.preparing:run", "prepare prompt episode.tools judge sft.per_problem", 2),
     "sft": Stage(
         "deepcoder.sft.stage:sft", "sft seed prompt episode.tools episode.observation_characters", trains=True
     ),
-    "sweep": Stage("deepcoder.rollout.sweep:sweep", f"sweep sampling reward {_EPISODE}", sharded=True),
-    "curriculum": Stage("deepcoder.rollout.sweep:weigh", "curriculum seed", in_child=False),
+    "sweep": Stage("deepcoder.rollout.sweep:sweep", f"sweep sampling reward {_EPISODE}", 2, sharded=True),
+    "curriculum": Stage("deepcoder.rollout.sweep:weigh", "curriculum seed", 2, in_child=False),
     "dpo": Stage("deepcoder.dpo.stage:dpo", "dpo seed", trains=True),
-    "grpo": Stage("deepcoder.grpo.stage:grpo", f"grpo curriculum sampling reward {_EPISODE}", trains=True),
-    "score": Stage("deepcoder.evaluation.scoring:score", f"evaluate sampling.max_tokens {_EPISODE}", sharded=True),
+    "grpo": Stage("deepcoder.grpo.stage:grpo", f"grpo curriculum sampling reward {_EPISODE}", 2, trains=True),
+    "score": Stage("deepcoder.evaluation.scoring:score", f"evaluate sampling.max_tokens {_EPISODE}", 2, sharded=True),
     "evaluate": Stage("deepcoder.evaluation.scoring:evaluate", "evaluate", in_child=False),
     "promote": Stage("deepcoder.evaluation.promotion:promote", "promote", in_child=False),
 }
@@ -59,7 +60,8 @@ def identity(job: Job) -> dict[str, Any]:
     """A flat mapping of everything that changes the stage's result. Its hash is the fingerprint."""
     stage, config, custom = STAGES[job.stage], job.config.model_dump(), implementation(job)
     found: dict[str, Any] = {}
-    for name in stage.settings.split():
+    validates = job.stage == "grpo" and job.config.grpo.validate_steps
+    for name in [*stage.settings.split(), *(_VALIDATION if validates else ())]:
         section, _, key = name.partition(".")
         if isinstance(config[section], dict):
             keys = [key] if key else config[section].keys() - _OPERATIONAL

@@ -26,7 +26,7 @@ def trainer_arguments(job: Job, settings: TrainerConfig, optimizer_steps_per_ste
         "learning_rate": settings.learning_rate,
         "optim": "adamw_torch" if device == "mps" else "adamw_torch_fused",
         "use_cpu": device == "cpu",
-        "bf16": uses_bfloat16(device),
+        "bf16": uses_bfloat16(compute),
         "gradient_checkpointing": compute.gradient_checkpointing,
         "pad_to_multiple_of": "auto" if device == "cuda" else None,
         "dataloader_pin_memory": device == "cuda",
@@ -55,13 +55,3 @@ def offline_arguments(job: Job, settings: OfflineConfig) -> dict[str, Any]:
         "gradient_accumulation_steps": share // micro,
         "max_length": None,  # overlong examples are dropped and counted, never cut
     }
-
-
-def adapter(settings: TrainerConfig) -> Any:
-    from peft import LoraConfig
-
-    if not settings.lora_rank:
-        return None
-    return LoraConfig(
-        r=settings.lora_rank, lora_alpha=2 * settings.lora_rank, target_modules="all-linear", task_type="CAUSAL_LM"
-    )

@@ -3,7 +3,6 @@
 import math
 import shutil
 from collections import defaultdict
-from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -27,14 +26,32 @@ def last_checkpoint(job: Job) -> Path | None:
     return max(whole, key=lambda folder: int(folder.name.rpartition("-")[2]), default=None)
 
 
+class Hooks:
+    """What a stage may add to its session."""
+
+    def state(self) -> dict[str, Any]:
+        """Saved with each checkpoint, and found in `Session.saved` after a resume."""
+        return {}
+
+    def after_step(self, step: int, is_last: bool) -> dict[str, float]:
+        """Called on every rank. Returns metrics to store."""
+        return {}
+
+    def after_checkpoint(self) -> None:
+        """Called on the main rank, once the checkpoint is whole."""
+
+    def best_weights(self) -> tuple[int, Path] | None:
+        """A step and its saved model, to be exported in place of the last."""
+        return None
+
+
 class Session(TrainerCallback):
     """A step here may span several optimizer steps. Checkpoints and stops fall only between steps."""
 
-    def __init__(self, job: Job, chat: Chat, updates: int = 1) -> None:
-        self.job, self.chat, self.updates = job, chat, updates
+    def __init__(self, job: Job, chat: Chat, updates: int = 1, hooks: Hooks | None = None) -> None:
+        self.job, self.chat, self.updates, self.hooks = job, chat, updates, hooks or Hooks()
         self.resume_from = last_checkpoint(job)
         self.saved: dict[str, Any] = read_json(self.resume_from / MARKER) if self.resume_from else {"step": 0}
-        self.extra_state: Callable[[], dict[str, Any]] = dict
         self.stop_reason: str | None = None
         self.step: int = self.saved["step"]
         self._logged: dict[tuple[int, str], list[float]] = defaultdict(list)
@@ -53,13 +70,19 @@ class Session(TrainerCallback):
         try:
             trainer.train(resume_from_checkpoint=self.resume_from and str(self.resume_from))
             final: Path | None = self.job.work / "final"
-            trainer.save_model(str(final))
             note = f"{self.step} step{'s' * (self.step != 1)}"
             note += f"; stopped early: {self.stop_reason}" if self.stop_reason else ""
+            if not self.hooks.best_weights():
+                trainer.save_model(str(final))
         except Diverged as error:
             final = last_checkpoint(self.job)
             self.step = read_json(final / MARKER)["step"] if final else 0
-            note = f"stopped, as {error}; " + (f"kept step {self.step}" if final else "its input passes on")
+            note = f"stopped, as {error}"
+            if not self.hooks.best_weights():
+                note += f"; kept step {self.step}" if final else "; its input passes on"
+        if best := self.hooks.best_weights():
+            best_step, final = best
+            note += f"; kept step {best_step}, the best on validation"
         if main:
             self._flush()
             if final:
@@ -107,6 +130,9 @@ class Session(TrainerCallback):
             if self.anywhere(self.job.overdue()) and state.global_step < state.max_steps:
                 self.stop_reason = "the time budget ran out"
             control.should_training_stop |= self.stop_reason is not None
+            is_last = control.should_training_stop or state.global_step >= state.max_steps
+            for name, value in self.hooks.after_step(self.step, is_last).items():
+                self._logged[self.step, name].append(value)
         control.should_save &= not control.should_training_stop  # the export follows at once
         self.report(state)
 
@@ -135,7 +161,8 @@ class Session(TrainerCallback):
             for path in folder.rglob("*"):
                 if path.is_file():
                     sync(path)
-            write_json(folder / MARKER, {"step": self.step, **self.extra_state()})
+            write_json(folder / MARKER, {"step": self.step, **self.hooks.state()})
+            self.hooks.after_checkpoint()
             for other in set(folder.parent.glob("checkpoint-*")) - {folder}:
                 (other / MARKER).unlink(missing_ok=True)
                 shutil.rmtree(other)

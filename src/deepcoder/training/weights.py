@@ -1,0 +1,55 @@
+"""Loads a model for training: which of its weights learn, and the format in which the others are held."""
+
+import re
+from typing import Any
+
+import torch
+from peft import LoraConfig
+from transformers.pytorch_utils import Conv1D
+
+from deepcoder.config import TrainerConfig
+from deepcoder.errors import DeepcoderError
+from deepcoder.rollout.models import load_model, pick_device, uses_bfloat16
+from deepcoder.stores.job import Job
+
+
+def model_arguments(job: Job, settings: TrainerConfig) -> dict[str, Any]:
+    """`model` and `peft_config`, for a TRL trainer."""
+    compute, model = job.config.compute, load_model(job.model_path)
+    if settings.top_layers:  # the backward pass then ends where they do
+        model.requires_grad_(False)
+        _layers(model)[-settings.top_layers :].requires_grad_(True)
+    if not settings.lora_rank:
+        return {"model": model, "peft_config": None}
+    if pick_device(compute) == "cpu" and uses_bfloat16(compute):
+        _hold_in_bfloat16(model)
+    targets = _learning_linears(model) if settings.top_layers else "all-linear"
+    rank = settings.lora_rank
+    adapter = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="CAUSAL_LM")
+    return {"model": model, "peft_config": adapter}
+
+
+def _layers(model: Any) -> torch.nn.ModuleList:
+    count = model.config.get_text_config().num_hidden_layers
+    for module in model.modules():
+        if isinstance(module, torch.nn.ModuleList) and len(module) == count:
+            return module
+    raise DeepcoderError("cannot find this model's list of layers; set top_layers to none")
+
+
+def _learning_linears(model: Any) -> str:
+    """Their names, as the pattern that PEFT takes."""
+    names = []
+    for name, module in model.named_modules():
+        if isinstance(module, torch.nn.Linear | Conv1D) and module.weight.requires_grad:
+            names.append(re.escape(name))
+    return "|".join(names)
+
+
+def _hold_in_bfloat16(model: Any) -> None:
+    """Frozen weights would otherwise be cast at every pass. The adapter is merged into the original ones."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.bfloat16()
+    # The head often shares its weights with the embedding, whose output must stay in float32.
+    model.get_input_embeddings().register_forward_hook(lambda module, arguments, output: output.float())
