@@ -1,8 +1,8 @@
-"""UCB against uniform sampling at equal rollouts, and DPO against the SFT model that it starts from, over three seeds.
+"""The curriculum against uniform sampling at equal sampled tokens, and DPO against its SFT model, over three seeds.
 
 The problems are starter problems in eight distributions: three that SFT already solves, three out of reach, and two to
 learn from. For each seed, every arm starts from one SFT model and one sweep. Scores are on the mix's validation split.
-The seeds run side by side, in about 6 GB each.
+Two processes run side by side, in about 5 GB each.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import tempfile
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import replace
+from itertools import chain
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import fmean
@@ -34,17 +35,17 @@ from deepcoder.rollout.chat import Chat
 from deepcoder.rollout.episodes import Episodes, Group
 from deepcoder.rollout.generator import Sampling
 from deepcoder.rollout.local import transformers_generator
-from deepcoder.rollout.models import load_model, resolve_model
+from deepcoder.rollout.models import load_model, resolve_model, uses_bfloat16
 from deepcoder.stores.job import Job
+from deepcoder.stores.query import rows
 from deepcoder.stores.workspace import Workspace
 from deepcoder.tasks.execution import execute
 
-SEEDS, STEPS, PROMPTS, SAMPLES = (0, 1, 2), 9, 6, 6
-SCORED_STEPS = (3, 6, 9)
+SEEDS, PROMPTS, SAMPLES, MAX_STEPS = (0, 1, 2), 6, 6, 40
+SCORED_TOKENS = (5000, 10000)  # an arm is scored after the step in which its sampled tokens pass each of these
 ARMS = {
     "uniform": ["curriculum.strategy=uniform"],
-    "ucb": ["curriculum.temperature=0.1"],
-    "ucb at 0.5": ["curriculum.temperature=0.5"],
+    "curriculum": ["curriculum.temperature=0.1", "grpo.first_samples=3"],
 }
 DIVIDED = {
     "arithmetic": (" plus ", " minus ", " times "),
@@ -66,7 +67,7 @@ def write_mix(path: Path) -> None:
 def job_after_sweep(folder: Path, seed: int, *overrides: str) -> Job:
     """A GRPO job from the SFT model. The stages before it are made once a seed, and then reused."""
     environment.quiet()
-    sizes = [f"grpo.steps={STEPS}", f"grpo.prompts={PROMPTS}", f"grpo.samples={SAMPLES}", "grpo.schedule=constant"]
+    sizes = [f"grpo.steps={MAX_STEPS}", f"grpo.prompts={PROMPTS}", f"grpo.samples={SAMPLES}", "grpo.schedule=constant"]
     mix = [f"prepare.sources={folder / 'mix.jsonl'}", "sft.max_examples=20"]
     mix += ["prepare.validation_size=none", "prepare.test_size=0"]
     config = load_config("starter", [f"seed={seed}", *mix, *sizes, *overrides])
@@ -91,7 +92,9 @@ def validate(job: Job, model: Any) -> Rates:
     groups = [Group(p.id, p, "", 1, derive_seed(config.seed, p.id)) for p in job.problems("validation")]
     sampling = Sampling(config.sampling.max_tokens, config.evaluate.temperature, config.evaluate.top_p)
     with Judge(config.judge) as judge:
-        generator = transformers_generator(model.eval(), chat.stops, config.compute.batch_size)
+        generator = transformers_generator(
+            model.eval(), chat.stops, config.compute.batch_size, uses_bfloat16(config.compute)
+        )
         results = Episodes(chat, generator, judge, job.workspace.suites).run(groups, sampling)
     return [fmean(rollout.passed for rollout in result) for result in results]
 
@@ -107,10 +110,16 @@ def online(folder: Path, seed: int, arm: str) -> dict[str, Any]:
 
     class Scoring(TrainerCallback):
         def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
-            step, within = divmod(state.global_step, job.config.grpo.updates)
-            if step in SCORED_STEPS and not within:
-                found[f"{arm}/{step}"] = validate(job, model)
+            if state.global_step % job.config.grpo.updates:
+                return
+            query = "SELECT sum(completion_tokens) AS tokens FROM {trajectories} WHERE artifact = ?"
+            sampled = rows(job.workspace, query, job.id)[0]["tokens"]
+            for mark in SCORED_TOKENS:
+                if sampled >= mark and f"{arm}/{mark}" not in found:
+                    found[f"{arm}/{mark}"] = validate(job, model)
+            control.should_training_stop = sampled >= SCORED_TOKENS[-1]
 
+    job.workspace.parts.discard(job.id)
     with Judge(job.config.judge) as judge:
         loop = Loop(job, judge)
         loop.trainer.args.save_strategy = "no"
@@ -128,14 +137,14 @@ def kept(folder: Path, seed: int, arm: str | None) -> dict[str, Any]:
     return json.loads(path.read_text())
 
 
-def measure(folder: Path, arms: list[str]) -> dict[str, dict[int, Rates]]:
+def measure(folder: Path) -> dict[str, dict[int, Rates]]:
     write_mix(folder / "mix.jsonl")
     os.environ["OMP_NUM_THREADS"] = "1"
     results: dict[str, dict[int, Rates]] = defaultdict(dict)
-    with ProcessPoolExecutor(len(SEEDS), get_context("spawn")) as pool:
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         first = {pool.submit(kept, folder, seed, None): seed for seed in SEEDS}
         then = {
-            pool.submit(kept, folder, first[done], arm): first[done] for done in as_completed(first) for arm in arms
+            pool.submit(kept, folder, first[done], arm): first[done] for done in as_completed(first) for arm in ARMS
         }
         for future, seed in (first | then).items():
             for name, rates in future.result().items():
@@ -158,11 +167,11 @@ def difference(first: dict[int, Rates], second: dict[int, Rates]) -> dict[str, A
     }
 
 
-def plot(results: dict[str, dict[int, Rates]], arms: list[str], path: Path) -> None:
+def plot(results: dict[str, dict[int, Rates]], path: Path) -> None:
     figure = Figure(figsize=(8, 3.2), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True, width_ratios=(3, 1))
-    rollouts = [step * PROMPTS * SAMPLES for step in (0, *SCORED_STEPS)]
-    curves = [(left, arm, rollouts, ["sft", *(f"{arm}/{step}" for step in SCORED_STEPS)]) for arm in arms]
+    tokens = [0, *SCORED_TOKENS]
+    curves = [(left, arm, tokens, ["sft", *(f"{arm}/{mark}" for mark in SCORED_TOKENS)]) for arm in ARMS]
     for number, (axes, label, places, names) in enumerate([*curves, (right, None, ["SFT", "DPO"], ["sft", "dpo"])]):
         means, color = [pooled(results[name]) for name in names], f"C{number}"
         axes.plot(places, list(map(fmean, means)), "o-", color=color, label=label)
@@ -170,7 +179,7 @@ def plot(results: dict[str, dict[int, Rates]], arms: list[str], path: Path) -> N
         for seed in SEEDS:
             axes.plot(places, [fmean(results[name][seed]) for name in names], ":", color=color, linewidth=0.8)
         axes.spines[["top", "right"]].set_visible(False)
-    left.set(xlabel="GRPO rollouts", ylabel="validation pass@1", xticks=rollouts, ylim=(0, None))
+    left.set(xlabel="tokens sampled in GRPO", ylabel="validation pass@1", xticks=tokens, ylim=(0, None))
     left.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     left.legend(frameon=False, loc="lower right")
     figure.savefig(path, dpi=110)
@@ -179,22 +188,24 @@ def plot(results: dict[str, dict[int, Rates]], arms: list[str], path: Path) -> N
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, help="keep the work here, to resume it")
-    parser.add_argument("--arm", action="append", choices=list(ARMS)[2:], default=list(ARMS)[:2], help="add an arm")
     parser.add_argument("--plot", type=Path, metavar="FILE")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := (options.folder or Path(scratch)).resolve()).mkdir(exist_ok=True)
-        results = measure(folder, options.arm)
+        results = measure(folder)
+    for arm in ARMS:
+        by_seed = results.pop(f"{arm}/silent")
+        seeds = ", ".join(f"{fmean(by_seed[seed]):.0%} in {len(by_seed[seed])} steps" for seed in SEEDS)
+        print(f"{arm}: {fmean(chain(*by_seed.values())):.1%} of groups without signal; by seed {seeds}")
     for name, by_seed in results.items():
         low, high = rate_interval(rates := pooled(by_seed))
         seeds = ", ".join(f"{fmean(by_seed[seed]):.1%}" for seed in SEEDS)
         print(f"{name:<18} {fmean(rates):.1%} ({low:.0%} to {high:.0%}) of {len(rates)}; by seed {seeds}")
     if options.plot:
-        plot(results, options.arm, options.plot)
+        plot(results, options.plot)
     gains = {
-        f"{arm}/{step} - uniform/{STEPS}": difference(results[f"{arm}/{step}"], results[f"uniform/{STEPS}"])
-        for arm in options.arm[1:]
-        for step in SCORED_STEPS[1:]
+        f"curriculum - uniform at {mark}": difference(results[f"curriculum/{mark}"], results[f"uniform/{mark}"])
+        for mark in SCORED_TOKENS
     }
     report(**gains, **{"dpo - sft": difference(results["dpo"], results["sft"])})
 

@@ -29,8 +29,8 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - began, result
 
 
-def footprint(command: Sequence[Any], **options: Any) -> tuple[float, float]:
-    """Seconds, and the peak in GB of the resident memory of a command and all its descendants, sampled every 0.1 s."""
+def footprint(command: Sequence[Any], interval: float = 0.1, **options: Any) -> tuple[float, float]:
+    """Seconds, and the peak in GB of the resident memory of a command and all its descendants, sampled at intervals."""
     began, peak = time.perf_counter(), 0
     with subprocess.Popen(list(map(str, command)), **options) as process:
         parent = psutil.Process(process.pid)
@@ -39,7 +39,7 @@ def footprint(command: Sequence[Any], **options: Any) -> tuple[float, float]:
                 peak = max(peak, sum(each.memory_info().rss for each in (parent, *parent.children(recursive=True))))
             except psutil.Error:
                 continue
-            time.sleep(0.1)
+            time.sleep(interval)
     if process.returncode:
         sys.exit(f"{command[0]} failed")
     return time.perf_counter() - began, peak / 1e9

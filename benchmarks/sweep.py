@@ -1,10 +1,16 @@
 """Judged replies a second: our generator with judging beside it, against batched `model.generate` and then judging.
 
---continuous also times transformers' own continuous batching.
+The baseline is in float32. Ours multiplies in bfloat16 where the CPU can, as the presets for real problems do.
+--llama-server also times llama.cpp, and --continuous transformers' own continuous batching.
 """
 
+import resource
 import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
+import llama_peer
 import torch
 from measuring import report, timed
 from sampling_setup import SAMPLES, parser, prepared_job
@@ -15,12 +21,13 @@ from deepcoder.rollout.chat import Chat
 from deepcoder.rollout.episodes import Episodes, Group
 from deepcoder.rollout.generator import Sampling
 from deepcoder.rollout.local import transformers_generator
-from deepcoder.rollout.models import load_model
+from deepcoder.rollout.models import load_model, uses_bfloat16
 
 
 def main() -> None:
     arguments = parser(__doc__, prompts=4)
     arguments.add_argument("--continuous", action="store_true")
+    arguments.add_argument("--llama-server", type=Path, metavar="PROGRAM")
     options = arguments.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         job = prepared_job(folder, options)
@@ -57,18 +64,36 @@ def main() -> None:
         def ours() -> list[int]:
             groups = [Group(problem.id, problem, "", SAMPLES, seed) for seed, problem in enumerate(problems)]
             with Judge() as judge:
-                episodes = Episodes(chat, transformers_generator(model, chat.stops, size), judge, suites)
+                generator = transformers_generator(model, chat.stops, size, uses_bfloat16(config.compute))
+                episodes = Episodes(chat, generator, judge, suites)
                 results = episodes.run(groups, Sampling(limit, temperature))
             return [rollout.completion_tokens for result in results for rollout in result]
 
-        torch.manual_seed(0)
-        model(torch.tensor(prompts[:1]))  # reads the weights in, for every contestant alike
+        def llama(url: str) -> list[int]:
+            return judged(llama_peer.sample(url, prompts, limit, temperature))
+
         figures = {}
-        for way in (ours, batched, *[continuous] * options.continuous):
+
+        def measure(name: str, way: Callable[[], list[int]]) -> None:
             seconds, lengths = timed(way)
-            figures |= {f"{way.__name__}_seconds": seconds, f"{way.__name__}_tokens": sum(lengths) / len(lengths)}
-            print(f"{way.__name__}: {len(lengths) / seconds:.2f} judged replies a second", flush=True)
-    report(replies=len(prompts), **figures, speedup=figures["batched_seconds"] / figures["ours_seconds"])
+            figures.update({f"{name}_seconds": seconds, f"{name}_tokens": sum(lengths) / len(lengths)})
+            figures[f"speedup_over_{name}"] = seconds / figures["ours_seconds"]
+            print(f"{name}: {len(lengths) / seconds:.2f} judged replies a second", flush=True)
+
+        torch.manual_seed(0)
+        with torch.no_grad():
+            model(torch.tensor(prompts[:1]))  # reads the weights in, for every contestant alike
+        measure("ours", ours)
+        figures["ours_gigabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+        measure("batched", batched)
+        if options.continuous:
+            measure("continuous", continuous)
+        for weight_format in ("BF16", "Q8_0") if options.llama_server else ():
+            llama_peer.write_gguf(job.model_path, file := Path(folder, "model.gguf"), weight_format, chat.end)
+            with llama_peer.serving(options.llama_server, file, len(prompts), max(map(len, prompts)) + limit) as url:
+                measure(f"llama_{weight_format}", partial(llama, url))
+    del figures["speedup_over_ours"]
+    report(replies=len(prompts), **figures)
 
 
 if __name__ == "__main__":
