@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from deepcoder.errors import BadRow
 from deepcoder.judge import Case, Suite
 from deepcoder.judge.extract import extract_program, fenced
 from deepcoder.problems import load_suite, statements
@@ -73,6 +74,18 @@ def test_which_blocks_make_the_program(judge, row, blocks, expected):
         (FUNCTION, f"<think>No `</think>` yet.\n{fenced(RIGHT)}", False),
         (FUNCTION, [{"role": "assistant", "content": [{"type": "text", "text": fenced(RIGHT)}]}], True),
         (FUNCTION, [{"role": "assistant", "content": [{"type": "thinking", "text": fenced(RIGHT)}]}], False),
+        (FUNCTION, f"[THINK]A draft:\n{fenced(RIGHT)}\nBut wait", False),
+        (FUNCTION, f"<seed:think>{fenced(RIGHT)}</seed:think>I give up.", False),
+        (FUNCTION, f"[THINK]{fenced(WRONG)}[/THINK]{fenced(RIGHT)}", True),
+        (FUNCTION, f"<|channel|>analysis<|message|>Hm.\n{fenced(RIGHT)}<|end|>", False),
+        (FUNCTION, f"<|channel|>analysis<|message|>Hm.<|end|><|channel|>final<|message|>{fenced(RIGHT)}", True),
+        (FUNCTION, fenced(f"{RIGHT}\nmarks = '[THINK]', '</seed:think>'"), True),
+        (
+            FUNCTION,
+            [{"role": "assistant", "content": "Let me see."}, {"role": "tool", "content": fenced(RIGHT)}],
+            False,
+        ),
+        (FUNCTION, [{"role": "assistant", "content": fenced(RIGHT)}, {"role": "tool", "content": "ok"}], True),
         (STUB, "    return 3 * n\n", True),
         (STUB, fenced("    total = 3 * n\n    return total"), True),
         (STUB, "    return 2 * n\n", False),
@@ -132,6 +145,36 @@ def test_tests_may_call_a_second_function_but_keep_their_library(judge):
     row = {"problem": "?", "entry_point": "f", "tests": ["assert g(f(2)) == sqrt(49)"]}
     assert passes(judge, row, in_blocks(RIGHT, "def g(n):\n    return n + 1"))
     assert not passes(judge, row, fenced(f"{RIGHT}\ndef g(n): return 0\ndef sqrt(n): return 0"))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"test": "assert f(0) == 0\nif __name__ == '__main__':\n    assert f(2) == 6"},
+        {"test": "def test_two():\n    assert f(2) == 6\nif __name__ == '__main__':\n    test_two()"},
+        {"test": "def test_zero():\n    assert f(0) == 0\ndef test_two():\n    assert f(2) == 6\ntest_zero()"},
+        {"test_list": ["assert f(0) == 0"], "test": "for n in range(3):\n    assert f(n) == 3 * n"},
+    ],
+)
+def test_no_check_is_passed_over(judge, row):
+    assert [passes(judge, {"problem": "?"} | row, fenced(code)) for code in (RIGHT, WRONG)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "import unittest\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual(f(2), 6)\nunittest.TextTestRunner().run(T('test'))",
+        "assert f(0) == 0\ndef test_two(tmp_path):\n    assert f(2) == 6",
+    ],
+)
+def test_a_suite_that_needs_a_runner_is_refused(test):
+    with pytest.raises(BadRow, match="needs pytest or unittest"):
+        load_suite({"problem": "?", "test": test})
+
+
+def test_mbpp_plus_is_all_test():
+    row = {"task_id": 700, "prompt": "?", "test_list": ["assert f(0) == 0"]}
+    assert [to_draft(each).split for each in (row, row | {"test": "assert f(1) == 3"})] == ["train", "test"]
 
 
 def test_arguments_as_lines_of_json(judge):

@@ -10,16 +10,22 @@ from deepcoder.records import Suite
 _OPENING = re.compile(r"(?P<before>[^`~]*+)(?P<ticks>`{3,}+|~{3,}+(?=\w))[ \t]*+(?P<tag>[^`\s]*+)[^`]*")
 _PYTHON = re.compile(r"(?:python|py|pypy)(?:3(?:\.\d+)?)?(?::.*)?", re.IGNORECASE)
 _END_TOKENS = re.compile(r"(?<=```)(?:<[|\uff5c][^<>\s]{1,40}[|\uff5c]>|</s>|<end_of_turn>|<eos>)++")
-_QUOTED_TAG = re.compile(r"""(?<!`)([`"'])<think>(?:[^`\n]{0,20}</think>)?\1|(?<!`)`</think>`(?!`)""")
+_QUOTED_TAG = re.compile(r"""(?<!`)([`"'])<think>_*+(?:[^`\n]{0,20}</think>)?\1|(?<!`)`_*+</think>`(?!`)""")
+# Other models' marks for reasoning: Mistral's, Seed's, and the channels of gpt-oss.
+_OTHER_OPENINGS = re.compile(r"\[THINK\]|<seed:think>|<thinking>|<\|channel\|>analysis<\|message\|>")
+_OTHER_CLOSINGS = re.compile(r"\[/THINK\]|</seed:think>|</thinking>|<\|channel\|>final<\|message\|>")
 _FENCES_IN_A_STRING = 8  # at most this many are passed over in one block
 
 
 def answer_text(reply: str, reasoning_opened: bool = False) -> str | None:
     """What follows the reasoning, or None if the reasoning never ends."""
-    unquoted = _QUOTED_TAG.sub(lambda quoted: " " * len(quoted[0]), reply)
+    # Each replacement keeps the length, so that a place in `unquoted` is the same place in the reply.
+    unquoted = _OTHER_OPENINGS.sub(lambda mark: "<think>".ljust(len(mark[0]), "_"), reply)
+    unquoted = _OTHER_CLOSINGS.sub(lambda mark: "</think>".rjust(len(mark[0]), "_"), unquoted)
+    unquoted = _QUOTED_TAG.sub(lambda quoted: " " * len(quoted[0]), unquoted)
     end, fences, position = 0, 0, 0
     for mark in re.finditer(r"```+|</think>", unquoted):
-        before, position = unquoted[position : mark.start()].rpartition("\n")[2], mark.end()
+        before, position = unquoted[position : mark.start()].rpartition("\n")[2].rstrip("_"), mark.end()
         if mark[0] != "</think>":
             fences += 1
         elif not (fences % 2 and (before.count('"') % 2 or before.count("'") % 2) and before[-1] in "\"'"):

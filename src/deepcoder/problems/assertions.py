@@ -14,6 +14,8 @@ from deepcoder.problems.values import parse_python
 from deepcoder.records import Case, Suite
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_MAIN_GUARDS = ("__name__ == '__main__'", "'__main__' == __name__")
+_NEEDS_A_RUNNER = "needs pytest or unittest, which the judge does not run; give the tests as a script of assertions"
 _LIBRARY_NAMES = {"Counter", "OrderedDict", "defaultdict", "deque", "inf", "isclose", "ListNode", "TreeNode"}
 
 
@@ -44,6 +46,37 @@ def _open_check(body: list[ast.stmt], entry_point: str | None) -> list[ast.stmt]
         elif statement is not check or len(check.args.args) > 1:
             opened.append(statement)
     return opened
+
+
+def _open_main_guard(body: list[ast.stmt]) -> list[ast.stmt]:
+    """The tests are the script that is being run, so what stands under `if __name__ == "__main__":` runs too."""
+    opened: list[ast.stmt] = []
+    for statement in body:
+        if isinstance(statement, ast.If) and ast.unparse(statement.test) in _MAIN_GUARDS:
+            opened += statement.body
+        else:
+            opened.append(statement)
+    return opened
+
+
+def _call_forgotten_tests(body: list[ast.stmt]) -> list[ast.stmt]:
+    """No check may be passed over: a test function that nothing calls is called, or else the row is refused."""
+    used = {node.id for statement in body for node in ast.walk(statement) if isinstance(node, ast.Name)}
+    script = [statement for statement in body if not isinstance(statement, _DEFINITIONS)]
+    asserting = {s.name for s in body if isinstance(s, _DEFINITIONS) and _tests_something(s, set())}
+    is_script = any(_tests_something(statement, asserting) for statement in script)
+    calls: list[ast.stmt] = []
+    for statement in body:
+        if isinstance(statement, ast.ClassDef):
+            is_test_case = any(ast.unparse(base).endswith("TestCase") for base in statement.bases)
+            if is_test_case or (statement.name.startswith("Test") and statement.name not in used):
+                raise BadRow(f"the class {statement.name} {_NEEDS_A_RUNNER}")
+        elif isinstance(statement, _DEFINITIONS) and statement.name.startswith("test") and statement.name not in used:
+            plain = isinstance(statement, ast.FunctionDef) and not (statement.args.args or statement.decorator_list)
+            if not (is_script and plain):
+                raise BadRow(f"the function {statement.name} {_NEEDS_A_RUNNER}")
+            calls += ast.parse(f"{statement.name}()").body
+    return body + calls
 
 
 def _tests_something(statement: ast.stmt, asserting: set[str]) -> bool:
@@ -104,7 +137,8 @@ def assertion_suite(
     code: str, references: Sequence[str], entry_point: str | None = None, setup: str = "", preamble: str = ""
 ) -> Suite:
     try:
-        body = _open_check(parse_python(code, "tests").body, entry_point)
+        body = _open_main_guard(parse_python(code, "tests").body)
+        body = _call_forgotten_tests(_open_check(body, entry_point))
         start = parse_python(setup, "test setup").body
         cases: list[Case] = []
         pending: list[ast.stmt] = []

@@ -38,7 +38,8 @@ def _is_message(item: Any) -> bool:
 
 def _reply(completion: Any) -> str:
     if isinstance(completion, list) and completion and _is_message(completion[-1]):
-        completion = completion[-1].get("content") or ""
+        own = [message for message in completion if _is_message(message) and message.get("role") in (None, "assistant")]
+        completion = (own[-1].get("content") if own else None) or ""
     if isinstance(completion, list) and all(isinstance(part, dict) for part in completion):
         completion = "".join(str(part.get("text") or "") for part in completion if part.get("type") == "text")
     if not isinstance(completion, str):

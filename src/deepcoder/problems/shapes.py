@@ -166,14 +166,16 @@ def _with_example(statement: str, suite: Suite, solutions: list[str]) -> Draft:
 
 
 def _assertion_list(row: Columns, statement: str, solutions: list[str]) -> Draft:
-    """MBPP."""
-    tests = _texts(row["test_list"], "test_list")
+    """MBPP, and MBPP+, whose further tests are a script in `test`."""
+    further = _texts(row.get("test"), "test")
+    tests = [*_texts(row["test_list"], "test_list"), *further]
     setup = "\n".join([*_texts(row.get("test_imports"), "test_imports"), _text(row, "test_setup_code")])
     suite = assertion_suite("\n".join(test.strip() for test in tests), solutions, setup=setup)
     number = str(row.get("task_id", ""))
     split: Split | None = None
     if number.isdecimal() and 1 <= int(number) <= 974:
         split = "test" if 11 <= int(number) <= 510 else "validation" if 511 <= int(number) <= 600 else "train"
+        split = "test" if further else split  # MBPP+ is a benchmark
     return replace(_with_example(statement, suite, solutions), split=split)
 
 
