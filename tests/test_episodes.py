@@ -4,6 +4,7 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
+import numpy
 import pytest
 import trl
 from hypothesis import given
@@ -80,6 +81,14 @@ def test_the_next_batch_begins_beside_a_batchs_last_reply(configure, judge, tmp_
     assert [[(each.id, each.outcome) for each in group] for (group,) in results] == [
         [(f"{name}-{n}", name == "a") for n in range(2)] for name in "abc"
     ]
+
+
+def numpy_reward(problem, episode):
+    return numpy.float32(0.25)
+
+
+def test_a_reward_function_may_return_a_numpy_number(play):
+    assert play([RIGHT], "reward.function=test_episodes:numpy_reward").reward == 1.25
 
 
 def test_one_turn_is_the_default(play):

@@ -54,6 +54,12 @@ def test_nights_build_on_the_last_sound_candidate(workspace, run_flow, project, 
     assert all_runs(space)[-1].start.id == first.candidate.id
 
 
+def test_prune_refuses_without_the_champion_link(workspace):
+    (workspace / "champion").unlink()
+    assert "is missing or broken" in cli("prune", "--keep", 0, "--workspace", workspace, ok=False).stderr
+    assert len(list(workspace.glob("champions/*/model.safetensors"))) == 2
+
+
 def test_a_rollback_is_not_undone_by_the_same_command(workspace, run_flow):
     cli("rollback", "--workspace", workspace)
     run_flow(workspace)

@@ -38,6 +38,10 @@ def test_the_three_decisions():
     assert look(scores([1, 1]), scores([0, 0])).decision == "inconclusive"
 
 
+def test_a_small_loss_is_not_called_a_gain():
+    assert look(scores([0, 1, 0] * 2), scores([1, 1, 0] * 2)).reason == "the loss is within noise"
+
+
 def test_the_best_of_several_checkpoints_needs_more_evidence():
     pair = scores([1] * 11 + [0] * 189), scores([0] * 200)
     assert decide(pair, pair).decision == "promoted"

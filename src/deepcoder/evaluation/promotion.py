@@ -56,7 +56,8 @@ def look(
     if difference is None:
         return Decision("inconclusive", "there are no validation scores to compare")
     smallest = min(1.0, difference.margin(CONFIRMING_TAIL / chosen_among) + difference.margin(POWER_TAIL))
-    result = Decision("inconclusive", "the gain is within noise", difference.mean, *difference.interval(), smallest)
+    noise = f"the {'gain' if difference.mean > 0 else 'loss' if difference.mean < 0 else 'difference'} is within noise"
+    result = Decision("inconclusive", noise, difference.mean, *difference.interval(), smallest)
     if difference.interval()[1] < 0:
         return replace(result, decision="rejected", reason="clearly worse than the champion")
     groups = _differences(candidate, champion)

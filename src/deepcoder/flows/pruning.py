@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from deepcoder.errors import DeepcoderError
 from deepcoder.flows.nights import last_sound
 from deepcoder.stores import artifacts, champions
 from deepcoder.stores.files import PENDING, folder_bytes
@@ -13,6 +14,11 @@ from deepcoder.stores.workspace import Workspace
 
 def prunable(workspace: Workspace, keep: int) -> list[Path]:
     """Model folders that neither the latest `keep` runs, nor the next night, nor a rollback needs."""
+    if champions.current(workspace) is None and any(workspace.root.glob("champions/[0-9]*")):
+        raise DeepcoderError(
+            f"the link {workspace.root / 'champion'} is missing or broken, so no champion is safe to remove; "
+            "point it at its folder in champions/ with `ln -sfn`"
+        )
     runs = all_runs(workspace)
     recent = runs[len(runs) - min(keep, len(runs)) :]
     needed = {key for run in recent for key in run.stages.values()}

@@ -5,6 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 from deepcoder.config import RewardConfig
@@ -47,7 +48,7 @@ def reward_parts(
     parts = {name: weight * value for name, value in shaping.items() if (weight := getattr(config, name))}
     if config.function:
         value = import_function(config.function)(problem, episode)
-        if not isinstance(value, int | float) or not math.isfinite(value):
+        if not isinstance(value, Real) or not math.isfinite(value):
             raise DeepcoderError(
                 f"{config.function} returned {value!r:.40}; a reward function must return a finite number"
             )
