@@ -1,4 +1,4 @@
-"""The curriculum against uniform sampling at equal sampled tokens, and DPO against its SFT model, over three seeds.
+"""The curriculum against uniform sampling at equal sampled tokens, and DPO against its SFT model, over several seeds.
 
 The problems are starter problems in eight distributions: three that SFT already solves, three out of reach, and two to
 learn from. For each seed, every arm starts from one SFT model and one sweep. Scores are on the mix's validation split.
@@ -41,7 +41,7 @@ from deepcoder.stores.query import rows
 from deepcoder.stores.workspace import Workspace
 from deepcoder.tasks.execution import execute
 
-SEEDS, PROMPTS, SAMPLES, MAX_STEPS = (0, 1, 2), 6, 6, 40
+PROMPTS, SAMPLES, MAX_STEPS = 6, 6, 40
 SCORED_TOKENS = (5000, 10000)  # an arm is scored after the step in which its sampled tokens pass each of these
 ARMS = {
     "uniform": ["curriculum.strategy=uniform"],
@@ -137,12 +137,12 @@ def kept(folder: Path, seed: int, arm: str | None) -> dict[str, Any]:
     return json.loads(path.read_text())
 
 
-def measure(folder: Path) -> dict[str, dict[int, Rates]]:
+def measure(folder: Path, seeds: int) -> dict[str, dict[int, Rates]]:
     write_mix(folder / "mix.jsonl")
     os.environ["OMP_NUM_THREADS"] = "1"
     results: dict[str, dict[int, Rates]] = defaultdict(dict)
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        first = {pool.submit(kept, folder, seed, None): seed for seed in SEEDS}
+        first = {pool.submit(kept, folder, seed, None): seed for seed in range(seeds)}
         then = {
             pool.submit(kept, folder, first[done], arm): first[done] for done in as_completed(first) for arm in ARMS
         }
@@ -159,7 +159,7 @@ def pooled(by_seed: dict[int, Rates]) -> Rates:
 def difference(first: dict[int, Rates], second: dict[int, Rates]) -> dict[str, Any]:
     """In points. The interval is over problems, each averaged over the seeds."""
     paired = Difference.of([a - b for a, b in zip(pooled(first), pooled(second), strict=True)])
-    seeds = [round(100 * (fmean(first[seed]) - fmean(second[seed])), 1) for seed in SEEDS]
+    seeds = [round(100 * (fmean(first[seed]) - fmean(second[seed])), 1) for seed in sorted(first)]
     return {
         "mean": round(100 * paired.mean, 1),
         "ci": [round(100 * end, 1) for end in paired.interval()],
@@ -176,7 +176,7 @@ def plot(results: dict[str, dict[int, Rates]], path: Path) -> None:
         means, color = [pooled(results[name]) for name in names], f"C{number}"
         axes.plot(places, list(map(fmean, means)), "o-", color=color, label=label)
         axes.fill_between(places, *zip(*map(rate_interval, means), strict=True), color=color, alpha=0.1, linewidth=0)
-        for seed in SEEDS:
+        for seed in results["sft"]:
             axes.plot(places, [fmean(results[name][seed]) for name in names], ":", color=color, linewidth=0.8)
         axes.spines[["top", "right"]].set_visible(False)
     left.set(xlabel="tokens sampled in GRPO", ylabel="validation pass@1", xticks=tokens, ylim=(0, None))
@@ -188,18 +188,19 @@ def plot(results: dict[str, dict[int, Rates]], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, help="keep the work here, to resume it")
+    parser.add_argument("--seeds", type=int, default=3, metavar="N")
     parser.add_argument("--plot", type=Path, metavar="FILE")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (folder := (options.folder or Path(scratch)).resolve()).mkdir(exist_ok=True)
-        results = measure(folder)
+        results = measure(folder, options.seeds)
     for arm in ARMS:
         by_seed = results.pop(f"{arm}/silent")
-        seeds = ", ".join(f"{fmean(by_seed[seed]):.0%} in {len(by_seed[seed])} steps" for seed in SEEDS)
+        seeds = ", ".join(f"{fmean(by_seed[seed]):.0%} in {len(by_seed[seed])} steps" for seed in sorted(by_seed))
         print(f"{arm}: {fmean(chain(*by_seed.values())):.1%} of groups without signal; by seed {seeds}")
     for name, by_seed in results.items():
         low, high = rate_interval(rates := pooled(by_seed))
-        seeds = ", ".join(f"{fmean(by_seed[seed]):.1%}" for seed in SEEDS)
+        seeds = ", ".join(f"{fmean(by_seed[seed]):.1%}" for seed in sorted(by_seed))
         print(f"{name:<18} {fmean(rates):.1%} ({low:.0%} to {high:.0%}) of {len(rates)}; by seed {seeds}")
     if options.plot:
         plot(results, options.plot)

@@ -1,6 +1,6 @@
 """Judged replies a second: our generator with judging beside it, against batched `model.generate` and then judging.
 
-The baseline is in float32. Ours multiplies in bfloat16 where the CPU can, as the presets for real problems do.
+The baseline is in float32. Ours multiplies in bfloat16 where the CPU can, as the laptop preset does.
 --llama-server also times llama.cpp, and --continuous transformers' own continuous batching.
 """
 
@@ -30,7 +30,7 @@ def main() -> None:
     arguments.add_argument("--llama-server", type=Path, metavar="PROGRAM")
     options = arguments.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        job = prepared_job(folder, options)
+        job = prepared_job(folder, options, "compute.cpu_bfloat16=true")
         config, suites, problems = job.config, job.workspace.suites, job.problems()[: options.prompts]
         chat, model, size = Chat(config, job.model_path), load_model(job.model_path), config.compute.batch_size
         limit, temperature = config.sampling.max_tokens, config.sampling.temperature

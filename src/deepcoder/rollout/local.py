@@ -204,7 +204,7 @@ class WaveGenerator(_Batching):
 
 def why_not_sharing(model: Any) -> str | None:
     """Try the tree cache on a few tokens, with a fork. None means that it gave the model's own logits."""
-    first, second, other = probe.SEQUENCES
+    first, second, other = probe.sequences(model)
     forked, single, length = CacheTree(model.device), CacheTree(model.device), probe.PROMPT_LENGTH
     with probe.evaluating(model):
         try:

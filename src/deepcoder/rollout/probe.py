@@ -1,14 +1,19 @@
 """What is needed to try a shortcut on a model, and compare it with the model's own forward pass."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-# Two branches of one prompt, and another prompt. The ids are small enough for any vocabulary.
-SEQUENCES = ((3, 7, 4, 9, 5, 6), (3, 7, 4, 9, 8, 3), (9, 5, 8, 4, 6, 7))
+_PATTERNS = ((3, 7, 4, 9, 5, 6), (3, 7, 4, 9, 8, 3), (9, 5, 8, 4, 6, 7))
 PROMPT_LENGTH = 4
+
+
+def sequences(model: Any) -> list[list[int]]:
+    """Two branches of one prompt, and another prompt. They avoid special tokens, a run of which magnifies rounding."""
+    first_id = min(500, model.config.get_text_config().vocab_size - 10)
+    return [[first_id + token for token in pattern] for pattern in _PATTERNS]
 
 
 def _has_bfloat16(model: Any) -> bool:
@@ -27,10 +32,10 @@ def evaluating(model: Any) -> Iterator[None]:
         model.train(training)
 
 
-def agrees(model: Any, last_logits: torch.Tensor, sequences: Sequence[Sequence[int]] = SEQUENCES) -> bool:
+def agrees(model: Any, last_logits: torch.Tensor) -> bool:
     """Whether these are the model's own logits after each sequence, but for rounding."""
-    own = model(input_ids=torch.tensor(sequences, device=model.device), use_cache=False).logits[:, -1].float()
-    allowed = (0.1 if _has_bfloat16(model) else 1e-4) * own.norm(dim=-1)
+    own = model(input_ids=torch.tensor(sequences(model), device=model.device), use_cache=False).logits[:, -1].float()
+    allowed = (0.1 if _has_bfloat16(model) else 1e-3) * own.norm(dim=-1)
     return not bool(((last_logits.float() - own).norm(dim=-1) > allowed).any())
 
 

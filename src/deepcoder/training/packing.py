@@ -68,7 +68,8 @@ def pack_trainer(trainer: Any, temperature: float = 1.0) -> bool:
 def _can_pack(model: Any) -> bool:
     """Try a small tree, and compare the result with the model's own on separate rows."""
     tree = Tree()
-    last_nodes = torch.tensor([tree.add((*sequence, 0))[-1] for sequence in probe.SEQUENCES], device=model.device)
+    paths = [tree.add((*sequence, 0)) for sequence in probe.sequences(model)]
+    last_nodes = torch.tensor([path[-1] for path in paths], device=model.device)
     with probe.evaluating(model):
         try:
             logits = model(**tree.inputs(model.device), logits_to_keep=last_nodes, use_cache=False).logits[0]
