@@ -28,6 +28,7 @@ def main() -> None:
     arguments = parser(__doc__, prompts=4)
     arguments.add_argument("--continuous", action="store_true")
     arguments.add_argument("--llama-server", type=Path, metavar="PROGRAM")
+    arguments.add_argument("--no-baseline", action="store_true", help="leave out `generate`, which takes minutes")
     options = arguments.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         job = prepared_job(folder, options, "compute.cpu_bfloat16=true")
@@ -85,7 +86,9 @@ def main() -> None:
             model(torch.tensor(prompts[:1]))  # reads the weights in, for every contestant alike
         measure("ours", ours)
         figures["ours_gigabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-        measure("batched", batched)
+        print(f"ours: {figures['ours_gigabytes']:.1f} GB at the peak", flush=True)
+        if not options.no_baseline:
+            measure("batched", batched)
         if options.continuous:
             measure("continuous", continuous)
         for weight_format in ("BF16", "Q8_0") if options.llama_server else ():

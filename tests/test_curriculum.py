@@ -103,6 +103,13 @@ def test_problems_with_signal_come_first_and_the_others_return_rarely(strategy, 
     assert least < sum(int(problem.id[1:]) >= 40 for batch in batches for problem in batch) / 800 < most
 
 
+def test_priorities_keep_the_mix_of_distributions():
+    curriculum = Curriculum(CurriculumConfig(temperature=1e9, max_repeats=999), PROBLEMS)
+    curriculum.observe(rollout for n in range(50) for rollout in group(f"a{n}", [0, 1] * 4) + group(f"b{n}", [0] * 8))
+    drawn = Counter(problem.distribution for seed in range(400) for problem in curriculum.choose(1, seed))
+    assert 160 < drawn["b"] < 240
+
+
 def test_a_problem_that_becomes_solved_is_retired():
     curriculum = known()
     for _ in range(4):

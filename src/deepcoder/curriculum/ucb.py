@@ -137,11 +137,16 @@ class Curriculum:
         return pools
 
     def _priorities(self, samples: int) -> dict[str, float]:
+        """They average 1 in each source and difficulty, and so keep the mix: a model forgets what it never sees."""
         if self.is_uniform:
             return dict.fromkeys(self.problems, 1.0)
-        priorities = {}
+        by_distribution: dict[str, dict[str, float]] = defaultdict(dict)
         for name, expected in expectations(self.problems.values(), self.records).items():
-            priorities[name] = expected.chance_of_signal(samples) ** SHARPNESS
+            by_distribution[self.problems[name].distribution][name] = expected.chance_of_signal(samples) ** SHARPNESS
+        priorities = {}
+        for members in by_distribution.values():
+            mean = fmean(members.values())
+            priorities |= {name: priority / mean for name, priority in members.items()}
         return priorities
 
     def early_stops(self, problems: Sequence[Problem], first: int, samples: int) -> list[frozenset[bool]]:
