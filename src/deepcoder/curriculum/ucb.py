@@ -143,7 +143,7 @@ class Curriculum:
         by_distribution: dict[str, dict[str, float]] = defaultdict(dict)
         for name, expected in expectations(self.problems.values(), self.records).items():
             by_distribution[self.problems[name].distribution][name] = expected.chance_of_signal(samples) ** SHARPNESS
-        priorities = {}
+        priorities: dict[str, float] = {}
         for members in by_distribution.values():
             mean = fmean(members.values())
             priorities |= {name: priority / mean for name, priority in members.items()}
