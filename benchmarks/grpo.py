@@ -48,7 +48,7 @@ def main() -> None:
                 return [verdict.result().reward for verdict in verdicts]
 
             settings = replace(
-                trl_config(job, recipe_for(job.config.grpo).loss),
+                trl_config(job, recipe_for(job.config).loss),
                 per_device_train_batch_size=SAMPLES,
                 gradient_accumulation_steps=options.prompts // job.config.grpo.updates,
                 steps_per_generation=options.prompts,

@@ -79,7 +79,7 @@ def our_trainer(job: Job, rewards: Sequence[float] = REWARDS) -> Any:
         return sft_trainer(job, tokenizer, played)
     if job.stage == "dpo":
         return dpo_trainer(job, tokenizer, [(played[0], played[1]), (played[2], played[3])])
-    recipe = recipe_for(job.config.grpo)
+    recipe = recipe_for(job.config)
     group = list(map(Example, played, recipe.estimator([rewards])[0]))
     return grpo_trainer(job, tokenizer, recipe.loss, lambda step: Collected([group], {}))
 
@@ -94,7 +94,7 @@ def stock_grpo_trainer(job: Job) -> Any:
     return GRPOTrainer(
         load_model(job.model_path),
         lambda **_: REWARDS,
-        trl_config(job, recipe_for(job.config.grpo).loss),
+        trl_config(job, recipe_for(job.config).loss),
         Dataset.from_dict({"prompt": ["?"] * SAMPLES}),
         processing_class=load_tokenizer(job.model_path),
         rollout_func=lambda *_: rollouts,

@@ -47,7 +47,7 @@ def test_a_plan_refuses_what_a_run_would(settings, cause):
 
 def test_the_published_recipe():
     config = load_config("deepcoder-published")
-    grpo, loss = config.grpo, recipe_for(config.grpo).loss
+    grpo, loss = config.grpo, recipe_for(config).loss
     assert not any(stage.enabled for stage in (config.sft, config.sweep, config.dpo))
     assert (loss.beta, loss.clip_low, loss.clip_high, grpo.samples, grpo.updates) == (0, 0.2, 0.28, 8, 2)
     assert [grpo.reply_limit(step, config.sampling.max_tokens) for step in (179, 180)] == [16384, 32768]

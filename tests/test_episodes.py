@@ -221,6 +221,6 @@ def test_the_length_penalty_begins_at_the_buffer():
 def test_too_many_unscored_replies_stop_the_stage(configure, judge):
     recorder = Recorder(None, Episodes(TextChat(configure()), judge, None), writes=False)
     group = Group("g", Problem("p", "s", "train", "d"), "d", 50, 0)
-    recorder.store_training(0, [group], [[rollout(None), *[rollout(1)] * 49]], "c")
+    recorder.store_sampled(0, [group], [[rollout(None), *[rollout(1)] * 49]], "c")
     with pytest.raises(DeepcoderError, match="3 of 100 replies could not be judged"):
-        recorder.store_training(0, [group], [[rollout(None)] * 2 + [rollout(1)] * 48], "c")
+        recorder.store_sampled(0, [group], [[rollout(None)] * 2 + [rollout(1)] * 48], "c")

@@ -23,7 +23,7 @@ OPERATIONAL = "it changes only how or where the work is done"
 BY_CONTENT = "what it names counts by its content"
 
 STAGES = ("prepare", "sft", "sweep", "curriculum", "dpo", "grpo", "evaluate", "promote")
-RECIPES = ("grpo+", "grpo", "dapo", "dr-grpo", "lite-ppo", "rloo", "cispo", "gspo", "ppo", "rover")
+RECIPES = ("auto", "grpo+", "grpo", "dapo", "dr-grpo", "lite-ppo", "rloo", "cispo", "gspo", "ppo", "rover")
 
 
 class Section(BaseModel):
@@ -138,6 +138,8 @@ class SourceConfig(Section):
 
 class PrepareConfig(StageConfig):
     sources: Annotated[list[SourceConfig], BY_CONTENT] = [SourceConfig(path="starter")]
+    guard: Annotated[list[SourceConfig], BY_CONTENT] = []
+    guard_size: Whole | None = None
     train_size: Whole | None = None
     validation_size: Whole | None = None
     test_size: Whole | None = None
@@ -156,15 +158,16 @@ class PrepareConfig(StageConfig):
             raise ValueError("spare_test_to_validation needs test_size, to say how many test problems stay")
         return self
 
-    @field_validator("sources", mode="before")
+    @field_validator("sources", "guard", mode="before")
     @classmethod
     def _paths_alone(cls, value: Any) -> Any:
-        listed = value if isinstance(value, list) else [value]
+        listed = value if isinstance(value, list) else [value] if value is not None else []
         return [{"path": source} if isinstance(source, str) else source for source in listed]
 
 
 class TrainerConfig(StageConfig):
     learning_rate: Positive = 1e-5
+    warmup_steps: Whole = 3
     lora_rank: Whole = 0
     top_layers: Count | None = None
     checkpoint_steps: Annotated[Count, OPERATIONAL] = 50
@@ -182,6 +185,7 @@ class SftConfig(OfflineConfig):
     max_examples: Count | None = None
     per_problem: Count = 1
     repair_problems: Count = 32
+    rehearsal_problems: Whole = 64
     teacher: Annotated[str | None, BY_CONTENT] = None
     served_model: Annotated[str | None, BY_CONTENT] = None
     teacher_samples: AtOnce = 4
@@ -222,7 +226,7 @@ class Phase(Section):
 
 
 class GrpoConfig(TrainerConfig):
-    recipe: str = "grpo+"
+    recipe: str = "auto"
     learning_rate: Positive = 1e-6
     checkpoint_steps: Annotated[Count, OPERATIONAL] = 10
     steps: Count = 100
@@ -284,6 +288,7 @@ class EvaluateConfig(StageConfig):
     max_tokens: Count | None = None
     max_problems: Count | None = None
     shard_size: Count = 128
+    test_stages: list[Literal["sft", "dpo", "grpo"]] = ["sft", "dpo", "grpo"]
 
 
 class ComputeConfig(Section):

@@ -15,7 +15,8 @@ IN_A_REPOSITORY = ("function", "patch")
 IN_WORDS = ("answer", "rubric")  # the kinds whose replies need hold no program
 SCRIPTED = ("assert", "pytest")  # the kinds whose tests are Python code
 STARTER_CODE_HINT = "Use this starter code:"  # in a statement, before the block that holds it
-Split = Literal["train", "validation", "test"]
+# The last two are those of `prepare.guard`: its held-out problems, and its training problems.
+Split = Literal["train", "validation", "test", "guard", "rehearsal"]
 Role = Literal["system", "user", "assistant", "tool"]
 Status = Literal[
     "passed",
@@ -98,6 +99,7 @@ class Suite:
     shared: bool = False  # the tests need to run in the program's process
     project: Project | None = None
     predict: Literal["", "output", "input"] = ""  # what a `prediction` asks for; its code is the `preamble`
+    damaged: str = ""  # for a `function` to mend: that function as the prompt shows it, which a reply may edit
 
     @cached_property
     def key(self) -> str:
@@ -108,7 +110,7 @@ class Suite:
                 content.update(text.encode(errors="surrogatepass"))
         options = (self.names, self.setup, self.preamble, self.checker, self.decimals, self.ignore_case)
         # These count only when set, so that stored suites without them keep their keys.
-        later = ("stub", "tolerance", "any_order", "own_imports", "modules", "shared", "predict")
+        later = ("stub", "tolerance", "any_order", "own_imports", "modules", "shared", "predict", "damaged")
         rare = {name: value for name in later if (value := getattr(self, name))}
         rare |= {"project": self.project.described()} if self.project else {}
         return digest(self.kind, options, self.integer_keys, content.hexdigest(), *rare.items())
@@ -152,6 +154,7 @@ class Problem:
     detail: str = ""
     location: str = ""
     isolation: str | None = None
+    family: str = ""  # problems that were made from one function share it, and count as one in every interval
 
 
 @dataclass(frozen=True)

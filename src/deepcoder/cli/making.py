@@ -12,12 +12,14 @@ from deepcoder.errors import DeepcoderError
 
 OutFile = Annotated[Path, typer.Option("--out", metavar="FILE", help="The JSON Lines file to write.")]
 _FAULTS_SHOWN = 5
+_NAMES_SHOWN = 6
 
 
 def mine(
     repository: Annotated[str, typer.Argument(metavar="REPO", help="The folder or git URL of a Python project.")],
     file: OutFile,
     max_problems: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop once there are this many.")] = None,
+    bugs: Annotated[int, typer.Option(min=0, max=100, metavar="N", help="The most bugs to mend in one function.")] = 6,
     config: ConfigSource = None,
     overrides: Overrides = None,
     workspace: WorkspacePath = DEFAULT_WORKSPACE,
@@ -28,15 +30,18 @@ def mine(
 
     settings = load_config(config, overrides or ())
     with showing_progress():
-        found = mining.mine(repository, file.expanduser(), settings, max_problems)
+        found = mining.mine(repository, file.expanduser(), settings, max_problems, bugs)
     faults = found.surveyed.faults
     out(f"{len(found.surveyed.seconds):>7,} tests pass")
     if faults:
         out(f"{len(faults):>7,} tests or test files do not, and are not used:")
         for fault in faults[:_FAULTS_SHOWN]:
             out(f"        {fault:.200}")
-    for words, count in (+found.dropped).most_common():
-        out(f"{count:>7,} {words}")
+    for (noun, words), names in sorted(found.dropped.items(), key=lambda item: -len(item[1])):
+        out(f"{len(names):>7,} {noun}{'s' * (len(names) != 1)} {words}:")
+        out(f"        {', '.join(sorted(names)[:_NAMES_SHOWN])}{', ...' * (len(names) > _NAMES_SHOWN)}")
+    if found.share_caught is not None:
+        out(f"{found.share_caught:>7.0%} of the bugs that were tried were caught by the tests")
     tasks, splits = (Counter(row[column] for row in found.rows) for column in ("distribution", "split"))
     out(f"{len(found.rows):>7,} problems are in {file}: {tasks['write']:,} to write and {tasks['mend']:,} to mend")
     out(f"        {splits['train']:,} train, {splits['validation']:,} validation and {splits['test']:,} test")

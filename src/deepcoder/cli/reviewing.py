@@ -16,7 +16,7 @@ def compare(
     a: Annotated[str, typer.Argument(metavar="A", help="The model to compare with: RUN/STAGE or champion.")],
     b: Annotated[str, typer.Argument(metavar="B", help="The model to judge: RUN/STAGE or champion.")],
     split: Annotated[
-        Literal["train", "validation", "test"] | None,
+        Literal["train", "validation", "test", "guard"] | None,
         typer.Option(help="By default test if both models were scored on it, and otherwise validation."),
     ] = None,
     style: Annotated[Literal["table", "json"], typer.Option("--format", help="How to print the result.")] = "table",

@@ -122,7 +122,7 @@ def prepare(
     counts: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
     for source, reason, split, count in PrepareSummary.of(prepared).counts:
         counts[source, reason][split] = count
-    splits = ("train", "validation", "test")
+    splits = ("train", "validation", "test", *("guard", "rehearsal") * bool(settings.prepare.guard))
     ordered = sorted(counts, key=lambda key: (key[0], key[1] != "kept", key[1]))
     table(("source", "outcome", *splits), ([*key, *(counts[key].get(split, 0) for split in splits)] for key in ordered))
     kept = (problem for problem in read_problems(prepared.path) if not problem.set_aside)
@@ -146,7 +146,9 @@ def evaluate(
     base_url: Annotated[
         str | None, typer.Option(metavar="URL", help="An OpenAI-compatible server, ending in /v1.")
     ] = None,
-    split: Annotated[Literal["train", "validation", "test"], typer.Option(help="The problems to use.")] = "test",
+    split: Annotated[
+        Literal["train", "validation", "test", "guard"], typer.Option(help="The problems to use.")
+    ] = "test",
     max_examples: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Use at most this many problems.")
     ] = None,

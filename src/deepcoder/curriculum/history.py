@@ -34,9 +34,6 @@ class Record:
     def chance_all_fail(self, samples: int) -> float:
         return Record(self.failures, self.passes).chance_all_pass(samples)
 
-    def chance_of_signal(self, samples: int) -> float:
-        return 1 - self.chance_all_pass(samples) - self.chance_all_fail(samples)
-
 
 def record_of(group: Sequence[Trajectory]) -> Record:
     """Where outcomes are fractions and differ, a reply above the group's mean counts as a pass."""

@@ -1,7 +1,7 @@
 """DUMP's curriculum (arXiv 2504.09710): draw most from the distributions whose rollouts carry the most signal.
 
-Beyond the paper: a floor under each weight, counts that decay between nights, a cap on repeats of a problem, and a
-priority for each problem by its own record. It reads outcomes, never shaped rewards.
+Beyond the paper: a floor under each weight, counts that decay between nights, and a cap on repeats of a problem.
+It reads outcomes, never shaped rewards.
 """
 
 import math
@@ -17,9 +17,6 @@ from deepcoder.curriculum.history import FORGETTING, Record, expectations, recor
 from deepcoder.records import Problem, Trajectory
 from deepcoder.rl.advantages import outcome_advantages
 
-# A problem's priority is its chance of signal to this power: one at 0.2 is drawn 250 times less often than one at 0.8.
-SHARPNESS = 4
-AGAIN_IN_A_BATCH = 0.25  # what remains of the priority of a problem that the batch already holds
 WORTH_GOING_ON = 0.3  # the chance that the rest of a group differs from its first replies
 _REPLIES_BEHIND_A_RATE = 4  # assumed for a stored state that holds pass rates and no records
 
@@ -113,27 +110,20 @@ class Curriculum:
             )
         return [Arm(*values) for values in zip(names, means, counts, bonuses, weights, strict=True)]
 
-    def choose(self, count: int, seed: int, samples: int = 8) -> list[Problem]:
-        """Draw each problem by its share of its distribution's weight, times its priority.
-
-        That is the same as drawing by the weights alone, and skipping problems whose group would probably be flat.
-        """
+    def choose(self, count: int, seed: int) -> list[Problem]:
+        """Draw a distribution by its weight, and then one of its problems that have been drawn least."""
         rng, weights = random.Random(seed), {arm.distribution: arm.weight for arm in self.arms()}
-        priorities = self._priorities(samples)
         chosen: list[Problem] = []
         pools: dict[str, list[Problem]] = {}
         while len(chosen) < count and self.problems:
             pools = pools or self._pools()
-            candidates, chances = [], []
-            for name, pool in pools.items():
-                candidates += pool
-                chances += [weights[name] / len(pool) * priorities[problem.id] or math.ulp(0) for problem in pool]
-            (problem,) = rng.choices(candidates, chances)
+            (name,) = rng.choices(list(pools), [weights[name] or math.ulp(0) for name in pools])
+            fewest = min(self.repeats[problem.id] for problem in pools[name])
+            problem = rng.choice([problem for problem in pools[name] if self.repeats[problem.id] == fewest])
             chosen.append(problem)
             self.repeats[problem.id] += 1
-            priorities[problem.id] *= 1.0 if self.is_uniform else AGAIN_IN_A_BATCH
             if self.repeats[problem.id] >= self.config.max_repeats:
-                pools[name := self.distribution(problem)].remove(problem)
+                pools[name].remove(problem)
                 if not pools[name]:
                     del pools[name]
         return chosen
@@ -147,19 +137,6 @@ class Curriculum:
             if self.repeats[problem.id] < self.config.max_repeats:
                 pools.setdefault(self.distribution(problem), []).append(problem)
         return pools
-
-    def _priorities(self, samples: int) -> dict[str, float]:
-        """They average 1 in each source and difficulty, and so keep the mix: a model forgets what it never sees."""
-        if self.is_uniform:
-            return dict.fromkeys(self.problems, 1.0)
-        by_distribution: dict[str, dict[str, float]] = defaultdict(dict)
-        for name, expected in expectations(self.problems.values(), self.records).items():
-            by_distribution[self.problems[name].distribution][name] = expected.chance_of_signal(samples) ** SHARPNESS
-        priorities: dict[str, float] = {}
-        for members in by_distribution.values():
-            mean = fmean(members.values())
-            priorities |= {name: priority / mean for name, priority in members.items()}
-        return priorities
 
     def early_stops(self, problems: Sequence[Problem], first: int, samples: int) -> list[frozenset[bool]]:
         """For each problem, whether to end its group if the first replies all pass (True), or all fail (False)."""

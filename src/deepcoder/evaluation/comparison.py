@@ -37,7 +37,7 @@ class Change:
 
     @classmethod
     def of(cls, pairs: Sequence[tuple[Score, Score]]) -> "Change":
-        difference = Difference.of([b.rate - a.rate for a, b in pairs])
+        difference = Difference.of([b.rate - a.rate for a, b in pairs], [a.family or b.unit for a, b in pairs])
         rates = fmean(a.rate for a, _ in pairs), fmean(b.rate for _, b in pairs)
         return cls(len(pairs), *rates, difference.mean, *difference.interval())
 

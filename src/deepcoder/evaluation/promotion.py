@@ -1,4 +1,4 @@
-"""Decides between a candidate and the champion, on validation problems alone."""
+"""Decides between a candidate and the champion, on validation problems and those of the guard."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -31,23 +31,11 @@ class Decision(Summary):
         return {name: value for name, value in asdict(self).items() if name not in ("note", "partial")}
 
 
-def _differences(candidate: Sequence[Score], champion: Sequence[Score]) -> dict[str, list[float]]:
-    theirs = {score.problem_id: score.rate for score in champion}
-    differences = defaultdict(list)
-    for score in candidate:
-        if score.problem_id in theirs:
-            differences[score.distribution].append(score.rate - theirs[score.problem_id])
-    return differences
-
-
 def overall(candidate: Sequence[Score], champion: Sequence[Score]) -> Difference | None:
-    values = [value for group in _differences(candidate, champion).values() for value in group]
-    return Difference.of(values) if values else None
-
-
-def clearly_worse(candidate: Sequence[Score], champion: Sequence[Score]) -> bool:
-    difference = overall(candidate, champion)
-    return difference is not None and difference.interval()[1] < 0
+    theirs = {score.problem_id: score.rate for score in champion}
+    shared = [score for score in candidate if score.problem_id in theirs]
+    differences = [score.rate - theirs[score.problem_id] for score in shared]
+    return Difference.of(differences, [score.unit for score in shared]) if shared else None
 
 
 def compare_scores(
@@ -65,9 +53,11 @@ def compare_scores(
     result = Decision("inconclusive", noise, difference.mean, *difference.interval(), smallest)
     if difference.interval()[1] < 0:
         return replace(result, decision="rejected", reason="clearly worse than the champion")
-    groups = _differences(candidate, champion)
-    for name, values in sorted(groups.items()):
-        if Difference.of(values).interval(FIRST_TAIL / len(groups))[1] < 0:
+    by_distribution = defaultdict(list)
+    for score in candidate:
+        by_distribution[score.distribution].append(score)
+    for name, scores in sorted(by_distribution.items()):
+        if (part := overall(scores, champion)) and part.interval(FIRST_TAIL / len(by_distribution))[1] < 0:
             return replace(result, decision="rejected", reason=f"clearly worse on {name}")
     if difference.interval(tail / chosen_among)[0] > 0:
         return replace(result, decision="promoted", reason="better, and confirmed on fresh samples")
@@ -90,6 +80,16 @@ def decide(
     return replace(shown, decision="inconclusive", reason="ahead at first, but not confirmed on fresh samples")
 
 
+def forgetting(scores: Mapping[str, Sequence[Score]]) -> str | None:
+    """A clear loss on the guard, in words. The base model counts too, lest small losses add up over the nights."""
+    for name, title in (("guard_champion", "the champion"), ("guard_base", "the base model")):
+        loss = overall(scores.get("guard_candidate", ()), scores.get(name, ()))
+        if loss and loss.interval()[1] < 0:
+            points = "{:+.1f} points ({:+.1f} to {:+.1f})".format(*(100 * end for end in (loss.mean, *loss.interval())))
+            return f"it has forgotten what prepare.guard protects: {points} against {title}"
+    return None
+
+
 @dataclass(frozen=True)
 class PromoteArguments:
     champion: str  # its id
@@ -107,6 +107,8 @@ def promote(job: PromoteJob) -> Decision:
     result = decide(first, fresh, job.arguments.chosen_among)
     if job.arguments.champion == job.checkpoint.id:
         return replace(result, reason="the candidate is the champion")
+    if reason := forgetting(scores):
+        return replace(result, decision="rejected", reason=reason)
     return result
 
 

@@ -29,6 +29,11 @@ class Score:
     samples: int
     passed: int
     cut_off: int
+    family: str = ""
+
+    @property
+    def unit(self) -> str:
+        return self.family or self.problem_id
 
     @property
     def rate(self) -> float:
@@ -50,17 +55,21 @@ ScoreJob = Job[ProblemsInput, ScoreArguments]
 
 
 def score(job: ScoreJob) -> Summary:
-    settings = job.config.evaluate
+    settings, problems = job.config.evaluate, scored_problems(job, job.arguments.split)
     complete = roll_out(
         job,
-        scored_problems(job, job.arguments.split),
+        problems,
         samples=settings.samples,
         sampling=scoring_sampling(job.config),
         shard_size=settings.shard_size,
         server=job.arguments.server,
     )
     if job.share is None:
-        write_json(job.out / SCORES, rows(job.workspace, _PER_PROBLEM, job.id))
+        families, found = (
+            {problem.id: problem.family for problem in problems},
+            rows(job.workspace, _PER_PROBLEM, job.id),
+        )
+        write_json(job.out / SCORES, [row | {"family": families[row["problem_id"]]} for row in found])
     return Summary() if complete else Summary(partial=True, note="stopped by the time budget")
 
 
@@ -72,7 +81,7 @@ def _score_depends_on(job: ScoreJob) -> Dependencies:
     return found
 
 
-SCORE = Stage("score", score, _score_depends_on, version=2, sharded=True, served=lambda job: bool(job.arguments.server))
+SCORE = Stage("score", score, _score_depends_on, version=3, sharded=True, served=lambda job: bool(job.arguments.server))
 
 
 def summarize(scores: list[Score]) -> list[dict[str, Any]]:
@@ -83,7 +92,7 @@ def summarize(scores: list[Score]) -> list[dict[str, Any]]:
     summaries = []
     for name, group in [("all", scores), *sorted(groups.items())] if scores else ():
         rates, most = [each.rate for each in group], max(each.samples for each in group)
-        low, high = rate_interval(rates)
+        low, high = rate_interval(rates, [each.unit for each in group])
         ks = sorted({most, *(2**power for power in range(most.bit_length()))})
         summaries.append(
             {

@@ -1,6 +1,10 @@
-"""Estimates and intervals. The unit is always the problem, never the sample."""
+"""Estimates and intervals. Their unit is never the sample, but the problem, or a family of problems.
+
+Where a function takes `units`, they name the unit of each value. Without them, each value is its own.
+"""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -13,13 +17,21 @@ def pass_at_k(samples: int, passed: int, k: int) -> float:
     return 1 - math.comb(samples - passed, k) / math.comb(samples, k)
 
 
-def rate_interval(rates: Sequence[float]) -> tuple[float, float]:
+def _residuals(values: Sequence[float], units: Sequence[str]) -> list[float]:
+    """How far each unit lies from the mean, weighted by its size (the cluster-robust estimator)."""
+    mean, totals = fmean(values), defaultdict[object, float](float)
+    for unit, value in zip(units or range(len(values)), values, strict=True):
+        totals[unit] += value - mean
+    return [total * len(totals) / len(values) for total in totals.values()]
+
+
+def rate_interval(rates: Sequence[float], units: Sequence[str] = ()) -> tuple[float, float]:
     """A 95% Wilson interval for the mean of per-problem rates, at the sample size that their spread implies."""
-    mean = fmean(rates)
-    spread = fmean((rate - mean) ** 2 for rate in rates)
-    # One extra problem of the widest spread keeps a few equal rates from looking certain.
+    mean, residuals = fmean(rates), _residuals(rates, units)
+    count, squares = len(residuals), sum(residual**2 for residual in residuals)
+    # One extra unit of the widest spread keeps a few equal rates from looking certain.
     widest = mean * (1 - mean)
-    size = len(rates) * widest * (len(rates) + 1) / (spread * len(rates) + widest) if widest else len(rates)
+    size = count * widest * (count + 1) / (squares + widest) if widest else count
     z = float(ndtri(0.975))
     centre = (mean + z * z / (2 * size)) / (1 + z * z / size)
     half = z * math.sqrt(widest / size + z * z / (4 * size * size)) / (1 + z * z / size)
@@ -32,17 +44,17 @@ class Difference:
 
     mean: float
     error: float
-    problems: int
+    units: int
 
     @classmethod
-    def of(cls, differences: Sequence[float]) -> "Difference":
-        mean, count = fmean(differences), len(differences)
+    def of(cls, differences: Sequence[float], units: Sequence[str] = ()) -> "Difference":
+        mean, residuals = fmean(differences), _residuals(differences, units)
         # Half a win and half a loss are added to the spread (Agresti and Min, 2005), so that it is never 0.
-        squares = sum((value - mean) ** 2 for value in differences) + 1 + mean**2
-        return cls(mean, math.sqrt(squares / count / count), count)
+        squares = sum(residual**2 for residual in residuals) + 1 + mean**2
+        return cls(mean, math.sqrt(squares) / len(residuals), len(residuals))
 
     def margin(self, tail: float) -> float:
-        return float(stdtrit(max(1, self.problems - 1), 1 - tail)) * self.error
+        return float(stdtrit(max(1, self.units - 1), 1 - tail)) * self.error
 
     def interval(self, tail: float = 0.025) -> tuple[float, float]:
         return max(-1.0, self.mean - self.margin(tail)), min(1.0, self.mean + self.margin(tail))

@@ -1,8 +1,9 @@
 """Follows the model from one training stage to the next."""
 
 from deepcoder import progress
-from deepcoder.evaluation.promotion import clearly_worse
+from deepcoder.evaluation.promotion import overall
 from deepcoder.evaluation.scoring import read_scores
+from deepcoder.evaluation.statistics import Difference
 from deepcoder.records import Checkpoint
 from deepcoder.stores.artifacts import Artifact
 from deepcoder.tasks.runner import Runner
@@ -15,21 +16,33 @@ class Checkpoints:
         first_name = "base" if self.current.id == runner.run.base.id else "start"
         self.by_stage: dict[str, Checkpoint] = {first_name: self.current}
 
+    @property
+    def current_stage(self) -> str:
+        """The stage that made the current model."""
+        return next(name for name, model in self.by_stage.items() if model.id == self.current.id)
+
     def keep_unless_worse(self, stage: str, artifact: Artifact | None) -> None:
         """Go on with the stage's model, unless validation shows it to be clearly worse than the stage's input."""
+        self._keep(stage, artifact, must_gain=False)
+
+    def keep_if_better(self, stage: str, artifact: Artifact | None) -> None:
+        """Go on with the stage's model only if it scores above the stage's input on validation."""
+        self._keep(stage, artifact, must_gain=True)
+
+    def _keep(self, stage: str, artifact: Artifact | None, must_gain: bool) -> None:
         model = self.runner.model_after(stage, artifact, self.current)
         if getattr(self.runner.config, stage).enabled:
             self.by_stage[stage] = model
-        was_trained = artifact is not None and model.id != self.current.id
-        if was_trained and self._is_clearly_worse(stage, model):
+        gain = self._gain(stage, model) if artifact and model.id != self.current.id else None
+        if gain and gain.interval()[1] < 0:
             progress.say(f"{stage}: clearly worse than its input on validation, so its input passes on")
+        elif gain and must_gain and gain.mean <= 0:
+            progress.say(f"{stage}: no better than its input on validation, so its input passes on")
         else:
             self.current = model
 
-    def _is_clearly_worse(self, stage: str, model: Checkpoint) -> bool:
+    def _gain(self, stage: str, model: Checkpoint) -> Difference | None:
         if not self.runner.problems.count("validation"):
-            return False
-        earlier_stage = next(name for name, other in self.by_stage.items() if other.id == self.current.id)
-        before = read_scores(self.runner.score(self.current, "validation", earlier_stage))
-        after = read_scores(self.runner.score(model, "validation", stage))
-        return clearly_worse(after, before)
+            return None
+        before = read_scores(self.runner.score(self.current, "validation", self.current_stage))
+        return overall(read_scores(self.runner.score(model, "validation", stage)), before)

@@ -37,14 +37,14 @@ def stages(runner: Runner) -> Iterator[str]:
     yield "curriculum"
 
     dpo = runner.stage(DPO, models.current, DpoInputs(prepare=problems, sweep=sweep, curriculum=curriculum), None)
-    models.keep_unless_worse("dpo", dpo)
+    models.keep_if_better("dpo", dpo)
     yield "dpo"
 
     grpo = runner.stage(GRPO, models.current, GrpoInputs(prepare=problems, curriculum=curriculum), None)
     models.keep_unless_worse("grpo", grpo)
     yield "grpo"
 
-    steps.evaluate(runner, models.by_stage)
+    steps.evaluate(runner, models.by_stage, candidate=models.current_stage)
     yield "evaluate"
 
     promote(runner, models.current, chosen_among=GrpoSummary.of(grpo).checkpoints_compared if grpo else 1)

@@ -25,6 +25,9 @@ def promote(runner: Runner, candidate: Checkpoint, chosen_among: int) -> None:
     # Rerunning a finished run does not repeat its promotion, as a candidate is always compared with the same champion.
     champion = run.champions_faced.setdefault(candidate.id, current)
     scores = _validation_scores(runner, {"candidate": candidate, "champion": champion}, chosen_among)
+    if runner.problems.count("guard") and not runner.config.promote.use:
+        for name, model in {"candidate": candidate, "champion": champion, "base": run.base}.items():
+            scores[f"guard_{name}"] = runner.score(model, "guard", name)
     result = runner.stage(PROMOTE, candidate, scores, PromoteArguments(champion.id, chosen_among))
     assert result
     decision = Decision.of(result)

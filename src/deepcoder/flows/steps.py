@@ -1,15 +1,15 @@
 """The stages that need more from the flow than one call."""
 
 from deepcoder import progress
-from deepcoder.config import EpisodeConfig, RewardConfig, SweepConfig
+from deepcoder.config import Config, EpisodeConfig, RewardConfig, SweepConfig
 from deepcoder.errors import DeepcoderError
 from deepcoder.evaluation.scoring import EVALUATE, EvaluateSummary
 from deepcoder.inference.models import resolve_model
 from deepcoder.job import ProblemsInput
-from deepcoder.problems.sources import SourceFile, resolve
+from deepcoder.problems.sources import files_of
 from deepcoder.problems.stage import PREPARE, PrepareArguments
 from deepcoder.records import Checkpoint, Split
-from deepcoder.rollout.settings import Server
+from deepcoder.rollout.settings import Server, scoring_sampling
 from deepcoder.sft.stage import SFT, SftArguments, SftInputs
 from deepcoder.sft.teacher import TEACHER, TeacherArguments
 from deepcoder.stores import learned
@@ -19,15 +19,12 @@ from deepcoder.stores.problems import PreparedProblems, mark_in_use, problems_in
 from deepcoder.sweep.stage import SWEEP, SweepArguments, SweepInputs
 from deepcoder.tasks.runner import Runner
 
-_HELD_OUT: tuple[Split, ...] = ("validation", "test")
+_REHEARSAL_SAMPLES = 2
 
 
 def prepare(runner: Runner) -> PreparedProblems:
     settings = runner.config.prepare
-    files: list[SourceFile] = []
-    if settings.enabled and not (settings.use or settings.implementation):
-        for source in settings.sources:
-            files += resolve(source)
+    files = files_of(settings) if settings.enabled and not (settings.use or settings.implementation) else []
     if runner.stage(PREPARE, runner.run.base, {}, PrepareArguments(files)) is None:
         prepared_last = problems_in_use(runner.workspace)
         if prepared_last is None:
@@ -56,13 +53,29 @@ def sft(runner: Runner, model: Checkpoint, problems: PreparedProblems) -> Artifa
     inputs, will_train = SftInputs(prepare=problems), settings.enabled and not settings.use
     if settings.teacher and will_train:
         inputs["teacher"] = _teacher(runner, settings.teacher, problems)
+    if settings.rehearsal_problems and problems.count("rehearsal") and will_train:
+        inputs["rehearsal"] = _rehearsal(runner, problems)
     if "repairs" in settings.targets and will_train:
         inputs["failures"] = _failures_of_a_draft(runner, model, inputs.copy(), arguments)
     return runner.stage(SFT, model, inputs, arguments)
 
 
+def _in_one_turn(config: Config) -> dict[str, object]:
+    """A teacher gets one turn, and no reward but the verifier's."""
+    return {"reward": RewardConfig(), "episode": config.episode.model_copy(update={"max_turns": 1, "tools": []})}
+
+
+def _rehearsal(runner: Runner, problems: PreparedProblems) -> Artifact:
+    """On the guard's problems the base model is its own teacher. Other people's references would change its ways."""
+    config = runner.config
+    sizes = {"teacher_problems": config.sft.rehearsal_problems, "teacher_samples": _REHEARSAL_SAMPLES}
+    sft = config.sft.model_copy(update=sizes | {"max_tokens": scoring_sampling(config).max_tokens})
+    changed, inputs = config.model_copy(update=_in_one_turn(config) | {"sft": sft}), ProblemsInput(prepare=problems)
+    arguments = TeacherArguments(split="rehearsal")
+    return runner.stage_with(changed, "sft-rehearsal", TEACHER, runner.run.base, inputs, arguments)
+
+
 def _teacher(runner: Runner, name: str, problems: PreparedProblems) -> Artifact:
-    """The teacher gets one turn, and no reward but the verifier's."""
     config, model, server = runner.config, None, None
     if name.startswith(("http://", "https://")):
         from deepcoder.inference.remote import only_model_at
@@ -70,8 +83,7 @@ def _teacher(runner: Runner, name: str, problems: PreparedProblems) -> Artifact:
         server = Server(name, config.sft.served_model or only_model_at(name, config.compute))
     else:
         model = resolve_model(runner.workspace, name)
-    changes: dict[str, object] = {"reward": RewardConfig()}
-    changes["episode"] = config.episode.model_copy(update={"max_turns": 1, "tools": []})
+    changes = _in_one_turn(config)
     if config.compute.generator == "server":  # that server holds the student
         changes["compute"] = config.compute.model_copy(update={"generator": "auto"})
     arguments = TeacherArguments(server, runner.run.learned_before)
@@ -104,12 +116,14 @@ def record_what_sft_taught(runner: Runner, sft: Artifact | None, model: Checkpoi
     runner.run.learned = learned.save(runner.workspace, taught)
 
 
-def evaluate(runner: Runner, models: dict[str, Checkpoint]) -> None:
-    settings = runner.config.evaluate
+def evaluate(runner: Runner, models: dict[str, Checkpoint], candidate: str) -> None:
+    """`candidate` names one of the models. It and the first one are scored on every held-out split."""
+    settings, ends = runner.config.evaluate, {next(iter(models)), candidate}
+    scored: dict[Split, set[str]] = {"validation": set(models), "guard": ends, "test": {*ends, *settings.test_stages}}
     inputs: dict[str, Artifact] = {"prepare": runner.problems}
-    for split in _HELD_OUT:
+    for split, stages in scored.items():
         if settings.enabled and not settings.use and runner.problems.count(split):
-            for stage in reversed(models):  # if time runs short, the candidate comes first
+            for stage in filter(stages.__contains__, reversed(models)):  # if time runs short, the candidate comes first
                 inputs[f"{stage}/{split}"] = runner.score(models[stage], split, stage)
     result = runner.stage(EVALUATE, list(models.values())[-1], inputs, None)
     rows = []

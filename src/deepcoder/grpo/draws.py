@@ -41,7 +41,7 @@ def draw(job: Job, curriculum: Curriculum, step: int, references: dict[str, str]
     config, settings, arms = job.config, job.config.grpo, curriculum.arms()
     seed = derive_seed(config.seed, "grpo", step, first_number)
     samples, first_samples = settings.samples, settings.first_samples or settings.samples
-    problems = curriculum.choose(settings.prompts, seed, samples)
+    problems = curriculum.choose(settings.prompts, seed)
     stops = curriculum.early_stops(problems, first_samples, samples)
     groups = []
     for number, (problem, stop) in enumerate(zip(problems, stops, strict=True), first_number):

@@ -30,19 +30,24 @@ class ExampleMaker:
         value_head = self.critic.weights.tolist() if self.critic else None
         return {"value_head": value_head, "buffer": {example.id: example.advantage for example in self.buffer}}
 
-    def collected(self, step: int, results: Results, metrics: dict[str, float]) -> Collected:
+    def with_advantages(self, results: Results) -> list[list[Example]]:
+        """The scored rollouts of each group that has any. GRPO computes its advantages here alone."""
         scored = [[rollout for rollout in group if rollout.reward is not None] for group in results]
         scored = [group for group in scored if group]
         groups = []
         for group, advantages in zip(scored, episode_advantages(scored, self.recipe, self.settings), strict=True):
             examples = list(map(_example, group, advantages))
             groups.append(examples if self.critic else self._with_turn_credit(group, examples))
+        return self._with_token_advantages(self.critic, scored, groups) if self.critic else groups
+
+    def batch(self, step: int, results: Results, groups: list[list[Example]], metrics: dict[str, float]) -> Collected:
+        """What the step's updates are made on: all the groups, unless RoRecomp holds some of their replies back."""
         if self.critic:
-            groups = self._with_token_advantages(self.critic, scored, groups)
             metrics = metrics | {"value_loss": self.critic.loss}
         if self.settings.priority_share is None:
             return Collected(groups, metrics)
-        groups = [self._keep_priority(*pair, self.settings.priority_share) for pair in zip(scored, groups, strict=True)]
+        by_id, share = {rollout.id: rollout for rollout in chain(*results)}, self.settings.priority_share
+        groups = [self._keep_priority([by_id[each.id] for each in group], group, share) for group in groups]
         replayed = self._compensation(step)
         return Collected(groups, metrics | {"replayed": len(replayed)}, replayed)
 

@@ -9,7 +9,7 @@ from deepcoder.rl.advantages import has_signal
 WINDOW = 3  # steps, so that one unlucky batch raises no alarm
 _ADVICE = {
     "no_signal": "over 90% of groups carry no signal: the problems are too easy or too hard for this model",
-    "cut_off": "most replies are cut off: raise sampling.max_tokens or, if they have grown, use grpo.recipe=lite-ppo",
+    "cut_off": "most replies are cut off: raise sampling.max_tokens or, if they have grown, use grpo.recipe=auto",
     "entropy_collapse": "entropy has fallen below a fifth of where it began: lower the learning rate",
     "sampler_mismatch": "the sampler and the trainer disagree on log-probabilities: the sampler may hold stale weights",
 }

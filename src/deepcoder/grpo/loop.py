@@ -1,9 +1,11 @@
-"""GRPO's loop. At each step: draw problems, have them played, store the episodes, and tell the curriculum.
+"""GRPO's loop. `Loop.steps` is all of it, from top to bottom.
 
-With `grpo.staleness`, problems are drawn and handed to the samplers that many steps before the trainer needs them.
+TRL owns the optimizer and the checkpoints, so the loop is a generator: it yields a batch, and goes on once TRL has
+made the step's updates. With `grpo.staleness`, problems are handed to the samplers that many steps before their turn.
 """
 
-from dataclasses import asdict
+from collections.abc import Generator
+from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
@@ -17,14 +19,14 @@ from deepcoder.grpo.examples import ExampleMaker
 from deepcoder.grpo.in_step import InStepSampler
 from deepcoder.grpo.placement import samples_apart
 from deepcoder.grpo.separate import SeparateSamplers
-from deepcoder.grpo.trainer import Collected, grpo_trainer
+from deepcoder.grpo.trainer import Example, grpo_trainer
 from deepcoder.inference.chat import Chat
 from deepcoder.job import Job
 from deepcoder.judge import Judge
 from deepcoder.rl.advantages import has_signal
 from deepcoder.rl.recipes import recipe_for
 from deepcoder.rollout.episodes import Episodes
-from deepcoder.rollout.groups import Batch, Results
+from deepcoder.rollout.groups import Batch, Group, Results
 from deepcoder.rollout.recorder import Recorder
 from deepcoder.stores import curricula
 from deepcoder.stores.trajectories import read_trajectories
@@ -37,7 +39,7 @@ class Loop(Hooks):
     """Every rank holds the same curriculum: all draw from one seed, and all see every rollout."""
 
     def __init__(self, job: Job, judge: Judge) -> None:
-        self.job, self.settings, self.recipe = job, job.config.grpo, recipe_for(job.config.grpo)
+        self.job, self.settings, self.recipe = job, job.config.grpo, recipe_for(job.config)
         is_apart, chat = samples_apart(job.config), Chat(job.config, job.model_path)
         self.session = Session(job, chat, self.settings.updates, hooks=self)
         saved = self.session.saved
@@ -46,7 +48,8 @@ class Loop(Hooks):
         self.references = references_for_self_play(job, chat)
         self.history: list[dict[str, float]] = saved.get("history", [])
         self.warned: set[str] = set()
-        self.trainer = grpo_trainer(job, chat.tokenizer, self.recipe.loss, self.collect)
+        self._steps = self.steps()
+        self.trainer = grpo_trainer(job, chat.tokenizer, self.recipe.loss, lambda step: next(self._steps))
         self.is_main: bool = self.trainer.accelerator.is_main_process
         self.examples = ExampleMaker(job, self.recipe, self.trainer, saved.get("examples", {}))
 
@@ -75,21 +78,26 @@ class Loop(Hooks):
         with self.sampler.running():
             return self.session.train(self.trainer)
 
-    def collect(self, step: int) -> Collected:
-        """The trainer calls this at the start of each step."""
-        self._draw_ahead(step)
-        drawn = self.draws.pop(step)
-        results = self._reuse(step, drawn.batch) if step in self.stored_steps else self._play(step, drawn.batch)
-        if self.is_main:
-            self.job.record("curriculum", step, map(asdict, drawn.arms))
-        metrics = self._watch(health.batch_metrics(results)) | self.sampler.metrics()
-        if self.settings.staleness:
-            metrics["staleness"] = fmean(step - 1 - (rollout.policy_version or 0) for rollout in chain(*results))
-        if self.recipe.dynamic_sampling:
-            results = list(filter(has_signal, results))[: self.settings.prompts]
-        return self.examples.collected(step, results, metrics)
+    def steps(self) -> Generator[Any, Any, None]:
+        for step in range(self.session.step + 1, self.settings.steps + 1):
+            drawn = self._draw(step)
+            groups, results = self._play(step, drawn.batch)
 
-    def _draw_ahead(self, step: int) -> None:
+            learned_from = results
+            if self.recipe.dynamic_sampling:
+                learned_from = list(filter(has_signal, results))[: self.settings.prompts]
+            examples = self.examples.with_advantages(learned_from)
+
+            self._store(step, drawn, groups, results, examples)
+            metrics = self._watch(step, results)
+
+            is_last = yield self.examples.batch(step, results, examples, metrics)  # TRL updates the weights
+
+            is_due = self.validation.is_due(step, is_last)
+            yield {validation.METRIC: self.validation.run(step)} if is_due else {}  # TRL may save a checkpoint
+
+    def _draw(self, step: int) -> Draw:
+        """Hands this step's problems to the samplers, and those of the steps that may be sampled ahead."""
         last = min(step + self.settings.staleness, self.settings.steps)
         for coming in range(max(step, self.submitted + 1), last + 1):
             if coming not in self.draws:
@@ -97,8 +105,12 @@ class Loop(Hooks):
             if coming not in self.stored_steps:
                 self.source.submit(self.draws[coming].batch)
         self.submitted = last
+        return self.draws.pop(step)
 
-    def _play(self, step: int, batch: Batch) -> Results:
+    def _play(self, step: int, batch: Batch) -> tuple[list[Group], Results]:
+        """The curriculum hears of every result."""
+        if step in self.stored_steps:
+            return list(batch.groups), self._reuse(step, batch)
         groups, results = list(batch.groups), self._receive(batch)
         for _ in range(DYNAMIC_ROUNDS - 1 if self.recipe.dynamic_sampling else 0):
             if sum(map(has_signal, results)) >= self.settings.prompts:
@@ -107,8 +119,21 @@ class Loop(Hooks):
             self.source.submit(further)
             groups += further.groups
             results += self._receive(further)
-        self.recorder.store_training(step, groups, results, self.job.checkpoint.id, self.recipe.filter_overlong)
-        return results
+        return groups, results
+
+    def _store(
+        self, step: int, drawn: Draw, groups: list[Group], results: Results, examples: list[list[Example]]
+    ) -> None:
+        """A scored rollout that dynamic sampling left out moves no weight, and so its advantage is 0."""
+        trained = {example.id: example.mean_advantage for example in chain(*examples)}
+        stored = [
+            [each if each.reward is None else replace(each, advantage=trained.get(each.id, 0.0)) for each in result]
+            for result in results
+        ]
+        if step not in self.stored_steps:
+            self.recorder.store_trained(step, groups, stored, self.job.checkpoint.id)
+        if self.is_main:
+            self.job.record("curriculum", step, map(asdict, drawn.arms))
 
     def _receive(self, batch: Batch) -> Results:
         results = self.source.receive(lambda ended: self.session.report(self.trainer.state))
@@ -130,9 +155,9 @@ class Loop(Hooks):
         self._observe(batch, results)
         return results
 
-    def _watch(self, metrics: dict[str, float]) -> dict[str, float]:
-        """Warn of what looks wrong, stop if nothing is being learned, and add the warnings to the metrics."""
-        logged = self.trainer.state.log_history
+    def _watch(self, step: int, results: Results) -> dict[str, float]:
+        """The step's metrics. It warns of what looks wrong, and ends the training if nothing is being learned."""
+        metrics, logged = health.batch_metrics(results), self.trainer.state.log_history
         mismatch = logged[-1].get(health.MISMATCH) if logged and not self.settings.staleness else None
         self.history.append(metrics | {health.MISMATCH: mismatch or 0.0})
         alarms = health.alarms(self.history)
@@ -142,7 +167,9 @@ class Loop(Hooks):
         self.warned |= alarms.keys()
         if health.stalled(self.history, self.settings.patience):
             self.session.stop_reason = f"no group carried any signal for {self.settings.patience} steps"
-        return metrics | {f"warning/{name}": 1.0 for name in alarms}
+        if self.settings.staleness:
+            metrics["staleness"] = fmean(step - 1 - (rollout.policy_version or 0) for rollout in chain(*results))
+        return metrics | self.sampler.metrics() | {f"warning/{name}": 1.0 for name in alarms}
 
     def state(self) -> dict[str, Any]:
         return {
@@ -154,7 +181,7 @@ class Loop(Hooks):
         }
 
     def after_step(self, step: int, is_last: bool) -> dict[str, float]:
-        return {validation.METRIC: self.validation.run(step)} if self.validation.is_due(step, is_last) else {}
+        return dict(self._steps.send(is_last))
 
     def after_checkpoint(self) -> None:
         self.validation.remove_beaten()

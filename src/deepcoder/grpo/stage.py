@@ -44,4 +44,4 @@ def _depends_on(job: GrpoJob) -> Dependencies:
     return found | scoring_dependencies(config) if config.grpo.validate_steps else found
 
 
-GRPO = Stage("grpo", grpo, _depends_on, version=2, trains=True)
+GRPO = Stage("grpo", grpo, _depends_on, version=3, trains=True)

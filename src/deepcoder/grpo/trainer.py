@@ -8,7 +8,8 @@ one way: a group is never split between optimizer steps.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -41,6 +42,13 @@ class Example:
         if isinstance(self.advantage, list):
             return list(self.advantage)
         return [self.advantage] * len(self.tokens.completion)
+
+    @property
+    def mean_advantage(self) -> float:
+        """Over the model's own tokens."""
+        if isinstance(self.advantage, list):
+            return fmean(list(compress(self.advantage, self.tokens.mask)) or [0.0])
+        return self.advantage
 
     @property
     def has_advantage(self) -> bool:

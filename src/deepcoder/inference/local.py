@@ -22,6 +22,7 @@ from deepcoder.inference.generator import Reply, Request, Sampling
 from deepcoder.inference.linears import PackedLinears
 
 PREFILL_TOKENS = 512  # admitted in one pass, beyond its first prompt
+WORTH_WAITING = 8  # tokens
 CACHE_TOKENS = 768  # the most that the cache may come to hold, for each unit of the batch size
 
 
@@ -132,17 +133,19 @@ class SharingGenerator(Batching):
         return [(tree, branch) for tree in self.trees for branch in range(len(tree.sees))]
 
     def _admit(self) -> list[CacheTree]:
-        """Move waiting prompts into the batch. The very first goes alone, so that the next can share its start."""
+        """Move waiting prompts into the batch. One that begins like a newcomer waits a pass, to copy from it."""
         every_row = zip(self.rows, self._branches(), strict=True)
         running = [(row, (tree, branch)) for row, (tree, branch) in every_row if tree not in self._outdated]
         admitted: list[CacheTree] = []
         for key, row in list(self.waiting.items()):
-            enough = admitted and (not running or sum(tree.new_tokens for tree in admitted) > PREFILL_TOKENS)
-            if enough or not self.fits([*self.rows, row]):
+            if sum(tree.new_tokens for tree in admitted) > PREFILL_TOKENS or not self.fits([*self.rows, row]):
                 break
-            tree = CacheTree(self.model.device)
             shared = [_common_length(other.tokens[:-1], row.tokens[:-1]) for other, _ in running]
-            if length := max(shared, default=0):
+            length, newcomers = max(shared, default=0), self.rows[len(self.rows) - len(admitted) :]
+            if any(_common_length(other.tokens, row.tokens) >= length + WORTH_WAITING for other in newcomers):
+                continue
+            tree = CacheTree(self.model.device)
+            if length:
                 other_tree, branch = running[shared.index(length)][1]
                 tree.copy_prefix(other_tree, branch, length)
             tree.add_prompt(len(row.tokens))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from deepcoder.judge.blocks import assemble, parse
 from deepcoder.judge.diffs import is_a_diff
+from deepcoder.judge.edits import is_an_edit
 from deepcoder.judge.languages import LANGUAGES, language_named
 from deepcoder.records import Kind, Suite
 
@@ -52,6 +53,8 @@ def extract_program(reply: str, reasoning_opened: bool = False, suite: Suite | N
         return _prediction(found, answer)
     if suite and suite.kind in LANGUAGES:
         return _in_another_language(found, suite.kind)
+    if suite and suite.damaged and found and is_an_edit(found[-1][1]):
+        return "@@\n".join(dict.fromkeys(code for _, code in found if is_an_edit(code)))
     tagged = [code for tag, code in found if _PYTHON.fullmatch(tag)]
     untagged = [code for tag, code in found if not tag]
     program = None
@@ -159,4 +162,6 @@ def fenced(code: str, kind: Kind | None = None) -> str:
     tag = LANGUAGES[kind].tags[0] if kind in LANGUAGES else "python"
     if kind == "patch":
         tag = "diff" if is_a_diff(code) else ""
+    elif kind == "function" and is_an_edit(code):
+        tag = "diff"
     return f"{ticks}{tag}\n{code.strip(chr(10))}\n{ticks}"

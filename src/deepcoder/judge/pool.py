@@ -60,6 +60,12 @@ def _sought(kind: Kind) -> str:
     return {"patch": "diff or file", "prediction": "prediction"}.get(kind, "Python block")
 
 
+def _known(verdict: Verdict) -> Future[Verdict]:
+    done: Future[Verdict] = Future()
+    done.set_result(verdict)
+    return done
+
+
 def _close_all(workers: set[Worker]) -> None:
     while workers:
         workers.pop().close()
@@ -110,9 +116,7 @@ class Judge:
             found, sought = extract_program(reply, reasoning_opened, suite), _sought(suite.kind)
         if found is not None:
             return self.submit_program(suite, found)
-        done: Future[Verdict] = Future()
-        done.set_result(Verdict("no_code", 0.0, f"no finished {sought} after the reasoning"))
-        return done
+        return _known(Verdict("no_code", 0.0, f"no finished {sought} after the reasoning"))
 
     def submit_program(self, suite: Suite, code: str) -> Future[Verdict]:
         """Judge bare source code or, for a maths problem, a bare value. Identical ones for a suite are judged once."""
@@ -125,6 +129,11 @@ class Judge:
             raise DeepcoderError(
                 "a problem with a rubric has no tests to run; a model scores it (see docs/episodes.md)"
             )
+        if suite.damaged:  # the same function, reached from another bug or by another edit, is not judged again
+            try:
+                suite, code = repository.after_editing(suite, code)
+            except Unusable as reply:
+                return _known(Verdict(reply.status, 0.0, reply.message[:200], shared=True))
         key = digest(suite.key, code, as_fraction)
         with self._lock:
             known = self._recent.get(key)
@@ -181,12 +190,14 @@ class Judge:
             return Verdict("no_code", 0.0, f"the reply does not give the {suite.predict} as literals")
         return predictions.explained(self._judge(comparison, predictions.PROGRAM))
 
-    def _judge_change(self, suite: Suite, code: str | None, as_fraction: bool) -> Verdict:
+    def _judge_change(self, suite: Suite, code: str | None, as_fraction: bool, with_values: bool = False) -> Verdict:
+        """`with_values` makes a failed `assert` show its values, for which pytest must rewrite each test file."""
         assert suite.project
         try:
             changes = repository.changes_for(suite, code)
             tests = [case.input for case in suite.cases]
             order = repository.order_for(suite.project, changes, tests, self.config, as_fraction)
+            order["with_values"] = with_values
             return repository.verdict_from(self._report(order, 50 * len(tests)), suite, as_fraction)
         except Unusable as reply:
             return Verdict(reply.status, 0.0, reply.message[:200])

@@ -3,11 +3,12 @@
 import base64
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from deepcoder.config import JudgeConfig
-from deepcoder.judge import diffs, snapshots, splicing
+from deepcoder.judge import diffs, edits, snapshots, splicing
 from deepcoder.judge.diffs import Changes
 from deepcoder.judge.splicing import Unusable
 from deepcoder.records import Project, Suite, Verdict
@@ -27,6 +28,11 @@ _RESULT_LINES = [
         r"--- (?P<word>PASS|FAIL): (?P<name>\S+) .*",
     )
 ]
+
+
+def after_editing(suite: Suite, code: str) -> tuple[Suite, str]:
+    """The reply as a whole function, and the suite that judges one."""
+    return replace(suite, damaged=""), edits.apply(code, suite.damaged) if edits.is_an_edit(code) else code
 
 
 def changes_for(suite: Suite, code: str | None) -> Changes:
@@ -96,6 +102,8 @@ def order_for(
         "all_tests": all_tests,
         "cpu": config.cpu_seconds,
         "bodies": None,
+        "function": project.function.rpartition(".")[2],
+        "with_values": False,
     }
 
 

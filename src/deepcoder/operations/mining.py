@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from deepcoder.config import Config
 from deepcoder.errors import DeepcoderError
 from deepcoder.judge import Judge, snapshots
 from deepcoder.judge.ordering import in_order
-from deepcoder.problems.mining.functions import Candidate, candidates_in
+from deepcoder.problems.mining.functions import Candidate, Dropped, candidates_in
 from deepcoder.problems.mining.miner import Mined, Miner, Survey, survey
 from deepcoder.records import Project, digest
 from deepcoder.stores.files import replacing
@@ -29,15 +29,21 @@ _GIT_URL = re.compile(r"(?:https?|ssh|git|file)://.+|[\w.-]+@[\w.-]+:.+")
 class Found:
     rows: list[dict[str, Any]]
     surveyed: Survey
-    dropped: Counter[str]  # counts, each under the words that follow it in a sentence
+    dropped: Dropped
+    share_caught: float | None  # of the bugs that were tried
     snapshot: Path
 
 
-def mine(source: str, out: Path, config: Config, max_problems: int | None) -> Found:
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def mine(source: str, out: Path, config: Config, max_problems: int | None, bugs: int) -> Found:
     if out.suffix != ".jsonl" or out.is_dir():
         raise DeepcoderError(f"{out} would hold JSON Lines; name a file that ends in .jsonl")
     out.parent.mkdir(parents=True, exist_ok=True)
-    archive, dropped = _archive_of(source, out), Counter[str]()
+    archive = _archive_of(source, out)
+    dropped: Dropped = defaultdict(list)
     candidates = candidates_in(snapshots.opened(archive), dropped)
     if not candidates:
         raise DeepcoderError(f"{source} holds no Python function outside its tests")
@@ -46,16 +52,19 @@ def mine(source: str, out: Path, config: Config, max_problems: int | None) -> Fo
         surveyed = survey(judge, archive, candidates)
         progress.advance("running the tests", 1, 1)
         _check_survey(source, surveyed)
-        rows = _rows(Miner(judge, config, archive, surveyed), candidates, max_problems, dropped)
+        mined = _mine_each(Miner(judge, config, archive, surveyed, bugs), candidates, max_problems, dropped)
+    rows = sorted([row for each in mined for row in each.rows][:max_problems], key=lambda row: row["id"])
     if not rows:
-        reasons = "; ".join(f"{count} {words}" for words, count in dropped.most_common(3))
+        commonest = sorted(dropped.items(), key=lambda item: -len(item[1]))[:3]
+        reasons = "; ".join(f"{counted(len(names), noun)} {words}" for (noun, words), names in commonest)
         raise DeepcoderError(f"{source} gives no problems: {reasons}")
     snapshot = out.absolute().with_suffix(f".{Project(archive).archive_key[:8]}.snapshot")
     with replacing(snapshot) as temporary:
         temporary.write_bytes(archive)
     with replacing(out) as temporary:
         temporary.write_text("".join(json.dumps(row | {"repository": str(snapshot)}) + "\n" for row in rows))
-    return Found(rows, surveyed, dropped, snapshot)
+    tried, caught = sum(each.bugs_tried for each in mined), sum(each.bugs_caught for each in mined)
+    return Found(rows, surveyed, dropped, caught / tried if tried else None, snapshot)
 
 
 def _archive_of(source: str, out: Path) -> bytes:
@@ -94,23 +103,26 @@ def _check_survey(source: str, surveyed: Survey) -> None:
     raise DeepcoderError(f"the tests of {source} do not run ({surveyed.faults[0]:.300}); {remedy}")
 
 
-def _rows(miner: Miner, candidates: list[Candidate], most: int | None, dropped: Counter[str]) -> list[dict[str, Any]]:
+def _mine_each(miner: Miner, candidates: list[Candidate], most: int | None, dropped: Dropped) -> list[Mined]:
     """The functions are taken in a fixed shuffled order, so that a limit does not favour one module."""
     shuffled = sorted(candidates, key=lambda candidate: digest(miner.config.seed, candidate.id))
-    rows: list[dict[str, Any]] = []
-    threads = ThreadPoolExecutor(miner.judge.workers + 1, "mine")
+    found: list[Mined] = []
+    threads, problems = ThreadPoolExecutor(miner.judge.workers + 1, "mine"), 0
     try:
-        submitted: Iterator[tuple[None, Future[Mined], int]] = (
-            (None, threads.submit(miner, each), 0) for each in shuffled
+        submitted: Iterator[tuple[Candidate, Future[Mined], int]] = (
+            (each, threads.submit(miner, each), 0) for each in shuffled
         )
-        for done, (_, mined) in enumerate(in_order(submitted, miner.judge.workers), 1):
-            rows += mined.rows
-            dropped.update(mined.dropped)
-            if most is not None and len(rows) >= most:
-                dropped["functions were not tried, as --max-problems was reached"] += len(shuffled) - done
+        for candidate, mined in in_order(submitted, miner.judge.workers):
+            found.append(mined)
+            problems += len(mined.rows)
+            for reason in mined.dropped:
+                dropped["function", reason].append(candidate.name)
+            if most is not None and problems >= most:
                 break
-            progress.advance("mining", *((done, len(shuffled)) if most is None else (len(rows), most)))
+            progress.advance("mining", *((len(found), len(shuffled)) if most is None else (problems, most)))
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
+    for candidate in shuffled[len(found) :]:
+        dropped["function", "not tried, as --max-problems was reached"].append(candidate.name)
     progress.advance("mining", 1, 1)
-    return sorted(rows[:most], key=lambda row: row["id"])
+    return found

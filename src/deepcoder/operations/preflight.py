@@ -20,5 +20,5 @@ def check_settings(config: Config) -> None:
     if teacher and teacher.startswith((".", "/", "~")) and not Path(teacher).expanduser().is_dir():
         raise DeepcoderError(f"no folder at {teacher}; check sft.teacher")
     if config.grpo.enabled:
-        recipe_for(config.grpo)
+        recipe_for(config)
         check_staleness(config)

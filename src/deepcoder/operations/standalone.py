@@ -8,7 +8,7 @@ from deepcoder.errors import DeepcoderError
 from deepcoder.evaluation.scoring import SCORE, ScoreArguments, ScoreJob, evaluation_rows
 from deepcoder.inference.models import resolve_model
 from deepcoder.judge import Judge
-from deepcoder.problems.sources import resolve
+from deepcoder.problems.sources import files_of
 from deepcoder.problems.stage import PREPARE, PrepareArguments, PrepareJob
 from deepcoder.records import Checkpoint, Split, digest
 from deepcoder.rollout.settings import Server
@@ -24,7 +24,7 @@ def _log(workspace: Workspace) -> Path:
 
 def prepare(workspace: Workspace, config: Config) -> PreparedProblems:
     Judge(config.judge).close()
-    files = [file for source in config.prepare.sources for file in resolve(source)]
+    files = files_of(config.prepare)
     tokenizer = resolve_model(workspace, config.model.name, config.model.revision, weights=False)
     job = PrepareJob(PREPARE.name, "prepare", config, workspace, tokenizer, {}, PrepareArguments(files))
     prepared = PreparedProblems.of(execute(job, _log(workspace), problems_in_use(workspace)))

@@ -16,6 +16,7 @@ class Draft:
     hint: str = ""  # follows the statement in the prompt, and says how the program is called
     id: str = ""
     label: str = ""
+    family: str = ""  # shared by the problems that were made from one function
     split: Split | None = None
     unjudgeable: tuple[str, str] | None = None  # a reason, and what shows it
 

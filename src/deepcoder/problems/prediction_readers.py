@@ -65,9 +65,8 @@ def read(row: Columns, statement: str, solutions: list[str]) -> Draft:
         suite = replace(suite, predict="input")
     else:
         raise BadRow('predict must be "output" or, in a row that has an output, "input"')
-    return Draft(
-        f"{fenced(code)}\n\n{question}", (suite,), (reference,) if result else (), label=f"predict-{suite.predict}"
-    )
+    prompt, references = f"{fenced(code)}\n\n{question}", (reference,) if result else ()
+    return Draft(prompt, (suite,), references, label=f"predict-{suite.predict}", family=digest(code))
 
 
 def expanded(row: Columns, judge: Judge, settings: PrepareConfig) -> Iterator[Columns | BadRow]:

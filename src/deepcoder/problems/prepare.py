@@ -30,7 +30,7 @@ from deepcoder.stores.runs import all_runs
 from deepcoder.stores.workspace import Workspace
 
 _MOSTLY_SHARED_CODE = ("function", "prediction")  # different problems of these kinds can have nearly the same statement
-_PRIORITY = {"test": 0, "validation": 1, "train": 2}
+_PRIORITY = {"test": 0, "validation": 1, "guard": 2, "train": 3, "rehearsal": 4}
 
 
 @dataclass
@@ -44,6 +44,8 @@ class Slot:
     key: str | None  # of the statement; None for a row that is no problem
     test_count: int
     was_trained_on: bool
+    family: str
+    is_guard: bool
 
 
 def read_and_audit(job: Job, files: list[SourceFile], prompt_tokens: Callable[[Problem], int]) -> int:
@@ -58,6 +60,9 @@ def read_and_audit(job: Job, files: list[SourceFile], prompt_tokens: Callable[[P
         for slot in slots:
             groups[duplicates.group(slot.key) if slot.key else f"row {slot.offset}"].append(slot)
         _hold_out_validation(groups, memory, job.config.prepare.validation_share)
+        for slot in slots:
+            if slot.is_guard:
+                slot.split = "rehearsal" if slot.split == "train" else "guard"
         if job.config.prepare.spare_test_to_validation:
             _move_spare_tests(groups, job.config.prepare.test_size or 0)
         auditor = Auditor(job.config, judge, job.workspace.suites, memory, prompt_tokens)
@@ -95,7 +100,8 @@ def _read(job: Job, files: list[SourceFile], judge: Judge, duplicates: Duplicate
                 unusable[file.source] = f"{problem.location}: {problem.detail}"
             key = None if problem.set_aside else duplicates.add(statement, exactly=problem.kind in _MOSTLY_SHARED_CODE)
             offset, size = spill.tell(), spill.write(pickle.dumps(entry))
-            slots.append(Slot(offset, size, file.source, problem.split, key, problem.test_count, problem.id in trained))
+            known = problem.split, key, problem.test_count, problem.id in trained, problem.family, file.is_guard
+            slots.append(Slot(offset, size, file.source, *known))
             progress.advance("reading rows", len(slots), None)
     progress.advance("reading rows", len(slots), len(slots))
     for source, cause in unusable.items():
@@ -148,36 +154,44 @@ def _entry(job: Job, file: SourceFile, row: Row) -> tuple[Entry, str]:
         traces=draft.traces,
         location=row.location,
         isolation=draft.readings[0].isolation if keys else None,
+        family=draft.family and f"{source}/{draft.family}",
     )
     return Entry(problem, keys, found), draft.statement
 
 
 def _hold_out_validation(groups: dict[str, list[Slot]], memory: Audits, share: float) -> None:
-    """Move whole groups of duplicates to validation, for sources that have none. A split once given stays."""
+    """Move whole groups of duplicates, and whole families, to validation, for sources that have none.
+
+    A split once given stays.
+    """
+    training = [(slot, slot.key) for group in groups.values() for slot in group if slot.key and slot.split == "train"]
     provided = {slot.source for group in groups.values() for slot in group if slot.split == "validation"}
+    of_family: dict[str, Split] = {}
+    for slot, key in training:
+        if slot.was_trained_on:  # it may have been reworded since
+            memory.splits.setdefault(key, "train")
+        if slot.family and key in memory.splits:
+            of_family.setdefault(slot.family, memory.splits[key])
     for name, group in groups.items():
         members = [(slot, slot.key) for slot in group if slot.key and slot.split == "train"]
-        for slot, key in members:
-            if slot.was_trained_on:  # it may have been reworded since
-                memory.splits.setdefault(key, "train")
         given = [memory.splits[key] for _, key in members if key in memory.splits]
-        chosen = (
-            any(slot.source not in provided and slot.test_count for slot, _ in members)
-            and int(name, 16) / 16**16 < share
-        )
-        default: Split = given[0] if given else "validation" if chosen else "train"
+        given += [of_family[slot.family] for slot, _ in members if slot.family in of_family]
+        may_move = any(slot.source not in provided and slot.test_count for slot, _ in members)
+        place = int(digest(group[0].family) if group[0].family else name, 16) / 16**16
+        default: Split = given[0] if given else "validation" if may_move and place < share else "train"
         for slot, key in members:
             slot.split = memory.splits.setdefault(key, default)
 
 
 def _move_spare_tests(groups: dict[str, list[Slot]], test_size: int) -> None:
     """Test problems beyond the size move to validation, in the audit's order. Duplicates go together."""
-    staying = 0
+    staying, staying_families = 0, set()
     for name in sorted(groups, key=digest):
         tests = [slot for slot in groups[name] if slot.key and slot.split == "test"]
         if staying < test_size or any(slot.was_trained_on for slot in tests):
             staying += len(tests)
-        else:
+            staying_families |= {slot.family for slot in tests} - {""}
+        elif staying_families.isdisjoint(slot.family for slot in tests):
             for slot in tests:
                 slot.split = "validation"
 
@@ -186,6 +200,7 @@ def _audit(job: Job, groups: dict[str, list[Slot]], auditor: Auditor, spill: IO[
     """Audit groups side by side, in a fixed shuffled order, until each split has its size."""
     settings = job.config.prepare
     sizes = {"train": settings.train_size, "validation": settings.validation_size, "test": settings.test_size}
+    sizes |= {"guard": settings.guard_size, "rehearsal": None}
     kept: Counter[str] = Counter()
 
     def full(split: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -32,7 +33,8 @@ def read(row: Columns, statement: str, solutions: list[str]) -> Draft:
     cases = tuple(map(Case, dict.fromkeys(test.strip() for test in tests))) or (Case(""),)
     if project.function:
         suite = Suite("function", cases, (project.function.rpartition(".")[2],), shared=True, project=project)
-        return Draft(statement, (suite,), tuple(solutions))
+        suite = replace(suite, damaged=text(row, "damaged"))
+        return Draft(statement, (suite,), tuple(solutions), family=f"{project.file}::{project.function}")
     hint = f"Reply with the whole new `{project.file}`, or a unified diff, in a code block."
     suite = Suite("patch", cases, shared=True, project=project)
     references = (*solutions, *texts(row.get("patch"), "patch"))

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from deepcoder.config import SourceConfig
+from deepcoder.config import PrepareConfig, SourceConfig
 from deepcoder.errors import DeepcoderError, first_line
 from deepcoder.problems import dataset_files, folders, starter
 from deepcoder.problems.dataset_files import split_named, split_of_file
@@ -21,12 +21,18 @@ class SourceFile:
     path: Path | None  # None: the starter set
     split: Split | None
     config: SourceConfig
+    is_guard: bool = False
 
     def rows(self) -> Iterator[Row]:
         if self.path:
             return folders.read_folders(self.path) if self.path.is_dir() else read_rows(self.path)
         wanted = (row for row in starter.rows() if row["difficulty"] in (self.config.subsets or [row["difficulty"]]))
         return (Row(f"starter row {number}", row) for number, row in enumerate(wanted, 1))
+
+
+def files_of(settings: PrepareConfig) -> list[SourceFile]:
+    files = [file for source in settings.sources for file in resolve(source)]
+    return files + [replace(file, is_guard=True) for source in settings.guard for file in resolve(source)]
 
 
 def resolve(config: SourceConfig) -> list[SourceFile]:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from deepcoder.environments.dialogue import Dialogue
+from deepcoder.errors import DeepcoderError
 from deepcoder.inference.chat import Chat
 from deepcoder.job import Dependencies, Job, Stage, Summary
 from deepcoder.problems import folders, starter
@@ -43,13 +44,14 @@ def prepare(job: PrepareJob) -> PrepareSummary:
     kept = {"test": 0, "validation": 0, "train": 0}
     for problem in read_problems(job.out):
         counts[problem.source, problem.set_aside or "kept", problem.split] += 1
-        kept[problem.split] += problem.set_aside is None
-    return PrepareSummary(
-        counts=[(*key, count) for key, count in sorted(counts.items())],
-        kept=kept,
-        judged=judged,
-        note=f"kept {kept['train']} train, {kept['validation']} validation and {kept['test']} test problems",
-    )
+        kept[problem.split] = kept.get(problem.split, 0) + (problem.set_aside is None)
+    note = f"kept {kept['train']} train, {kept['validation']} validation and {kept['test']} test problems"
+    if job.config.prepare.guard:
+        if not kept.get("guard"):
+            raise DeepcoderError('prepare.guard has no held-out problem to score; mark some with "split": "validation"')
+        note += f", and {kept['guard']} to guard against forgetting"
+    listed = [(*key, count) for key, count in sorted(counts.items())]
+    return PrepareSummary(counts=listed, kept=kept, judged=judged, note=note)
 
 
 def _depends_on(job: PrepareJob) -> Dependencies:
@@ -75,7 +77,7 @@ def _data_key(workspace: Workspace, file: SourceFile) -> list[Any]:
         content = workspace.content_key(file.path)
         if repositories := repository_keys(file.rows(), file.config.columns):
             content = [content, repositories]
-    return [file.source, file.split, file.config.columns, file.config.distribution, content]
+    return [file.source, file.split, file.is_guard, file.config.columns, file.config.distribution, content]
 
 
-PREPARE = Stage("prepare", prepare, _depends_on, version=3)
+PREPARE = Stage("prepare", prepare, _depends_on, version=4)

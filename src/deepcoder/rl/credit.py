@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from deepcoder.config import GrpoConfig
 from deepcoder.records import Trajectory
-from deepcoder.rl.advantages import is_overlong_failure
 from deepcoder.rl.estimators import Estimator, as_given, centred
 from deepcoder.rl.noise import CORRECTIONS
 from deepcoder.rl.recipes import Recipe
@@ -17,7 +16,7 @@ def episode_advantages(
     estimated = _estimator(recipe, settings)([_rewards(group, settings) for group in groups])
     result = []
     for group, advantages in zip(groups, estimated, strict=True):
-        spared = [recipe.filter_overlong and is_overlong_failure(rollout) for rollout in group]
+        spared = [recipe.filter_overlong and rollout.cut_off and not rollout.passed for rollout in group]
         result.append([0.0 if spare else float(value) for spare, value in zip(spared, advantages, strict=True)])
     return result
 

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 
-from deepcoder.config import GrpoConfig
+from deepcoder.config import Config
 from deepcoder.errors import DeepcoderError
 from deepcoder.plugins import import_named
 from deepcoder.rl.estimators import Estimator, as_given, batch_scaled, centred, group_scaled, leave_one_out
 from deepcoder.rl.losses import Loss
 from deepcoder.rl.rover import rover_loss
+
+LONG_REPLY = 8192  # tokens
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,17 @@ RECIPES = {
 }
 
 
-def recipe_for(settings: GrpoConfig) -> Recipe:
-    recipe = RECIPES.get(settings.recipe) or import_named(settings.recipe)
+def _suiting(reply_limit: int) -> Recipe:
+    """Long reasoning may only have run out of room. A short reply that reaches its limit is rambling."""
+    return replace(RECIPES["grpo+"], filter_overlong=reply_limit >= LONG_REPLY)
+
+
+def recipe_for(config: Config) -> Recipe:
+    settings = config.grpo
+    if settings.recipe == "auto":
+        recipe = _suiting(settings.reply_limit(1, config.sampling.max_tokens))
+    else:
+        recipe = RECIPES.get(settings.recipe) or import_named(settings.recipe)
     if not isinstance(recipe, Recipe):
         raise DeepcoderError(f"{settings.recipe} must be a deepcoder.rl.Recipe")
     changes = settings.model_dump(include={"clip_low", "clip_high", "beta"}, exclude_none=True)

@@ -27,11 +27,12 @@ class Recorder:
         self.job, self.episodes, self.writes = job, episodes, writes
         self.seen = self.unjudged = self.unanswered = 0
 
-    def store_training(
-        self, step: int, groups: Sequence[Group], results: Results, checkpoint: str, filter_overlong: bool = True
-    ) -> None:
-        with_their_advantages = [with_advantages(result, filter_overlong) for result in results]
-        rows = self._rows(groups, with_their_advantages, checkpoint)
+    def store_sampled(self, step: int, groups: Sequence[Group], results: Results, checkpoint: str) -> None:
+        self.store_trained(step, groups, list(map(with_advantages, results)), checkpoint)
+
+    def store_trained(self, step: int, groups: Sequence[Group], results: Results, checkpoint: str) -> None:
+        """The rollouts already hold their advantages."""
+        rows = self._rows(groups, results, checkpoint)
         if self.writes:
             self.job.record("trajectories", step, rows)
 

@@ -9,7 +9,7 @@ from deepcoder.inference.generator import Generator, Sampling
 from deepcoder.inference.loading import load_generator
 from deepcoder.job import Job
 from deepcoder.judge import Judge
-from deepcoder.records import Problem, derive_seed
+from deepcoder.records import Problem, derive_seed, digest
 from deepcoder.rollout.episodes import Episodes
 from deepcoder.rollout.groups import Batch, Group
 from deepcoder.rollout.recorder import Recorder
@@ -29,6 +29,9 @@ def roll_out(
 ) -> bool:
     """Returns whether every shard of this job's share is in the store; only a deadline leaves some out."""
     replica, replicas = job.share or (0, 1)
+    problems = sorted(
+        problems, key=lambda problem: problem.family and digest(problem.family)
+    )  # their prompts begin alike
     missing: dict[int, Batch] = {}
     total = done = 0
     for step, start in list(enumerate(range(0, len(problems), shard_size)))[replica::replicas]:
@@ -50,7 +53,7 @@ def roll_out(
     with Judge(job.config.judge) as judge:
         episodes = Episodes(chat, judge, job.workspace.suites)
         recorder = Recorder(job, episodes)
-        store = recorder.store_training if is_training else recorder.store_held_out
+        store = recorder.store_sampled if is_training else recorder.store_held_out
         with LocalSource(episodes, generator, 0 if is_training else None, refill_below) as source:
             for batch in missing.values():
                 source.submit(batch)
@@ -66,7 +69,7 @@ def _groups(
     job: Job, step: int, shard: Sequence[Problem], samples: int, distribution: Callable[[Problem], str]
 ) -> list[Group]:
     groups = []
-    for number, problem in enumerate(sorted(shard, key=lambda problem: -len(problem.statement))):
+    for number, problem in enumerate(sorted(shard, key=lambda problem: (problem.family, -len(problem.statement)))):
         name, seed = f"{job.id}-{step:05d}-{number:04d}", derive_seed(job.config.seed, job.stage, problem.id)
         groups.append(Group(name, problem, distribution(problem), samples, seed))
     return groups

@@ -1,15 +1,15 @@
 """Chooses what SFT trains on."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, zip_longest
 
+from deepcoder.curriculum.spreading import spread
 from deepcoder.environments import feedback
 from deepcoder.environments.dialogue import Dialogue
 from deepcoder.inference.chat import Chat
 from deepcoder.job import Job
-from deepcoder.judge import Judge
+from deepcoder.judge import Judge, edits
 from deepcoder.judge.extract import fenced
 from deepcoder.records import Problem, Tokens, Turn, derive_seed
 from deepcoder.sft.teacher import passing_replies
@@ -23,20 +23,20 @@ class Example:
     tokens: Tokens
     reply: str
     new_problem: str = ""  # the problem whose reference this is, which later nights then leave out
+    family: str = ""
 
 
-def _spread(problems: Iterable[Problem], seed: int) -> list[Problem]:
-    """Shuffled, with the distributions taking turns, so that a small cap still shows each of them."""
-    groups = defaultdict(list)
-    for problem in sorted(problems, key=lambda problem: derive_seed(seed, problem.id)):
-        groups[problem.distribution].append(problem)
-    return [problem for problem in chain.from_iterable(zip_longest(*groups.values())) if problem]
+def with_relatives_together(chosen: Sequence[Example], seed: int) -> list[Example]:
+    """Shuffled by family. Its examples begin alike, and a batch computes a shared beginning once."""
+    lots = [derive_seed(seed, "batches", example.family or number) for number, example in enumerate(chosen)]
+    return [chosen[number] for number in sorted(range(len(chosen)), key=lots.__getitem__)]
 
 
 def examples(job: Job, chat: Chat, known: set[str], experience: Sequence[str]) -> tuple[list[Example], int]:
     """The examples, and how many were passed over as too long. `max_examples` caps each kind of target apart."""
     settings = job.config.sft
-    problems = {problem.id: problem for problem in _spread(job.prepared.with_targets(), job.config.seed)}
+    in_order = spread(job.prepared.with_targets(), job.config.seed, whole_families=True)
+    problems = {problem.id: problem for problem in in_order}
     new = {name: problem for name, problem in problems.items() if name not in known}
     kinds = [_references(job, chat, new)]
     if "trajectories" in settings.targets:
@@ -54,7 +54,16 @@ def examples(job: Job, chat: Chat, known: set[str], experience: Sequence[str]) -
             chosen.append(example)
             if (taken := taken + 1) == settings.max_examples:
                 break
+    if chosen and (rehearsal := job.inputs.get("rehearsal")):
+        chosen += _rehearsed(job, chat, rehearsal)
     return chosen, too_long
+
+
+def _rehearsed(job: Job, chat: Chat, rehearsal: Artifact) -> Iterator[Example]:
+    replies, dialogue = passing_replies(job, rehearsal), Dialogue(chat)
+    for problem in job.problems("rehearsal"):
+        for reply in replies.get(problem.id, ()):
+            yield Example(chat.encode((*dialogue.opening(problem), Turn("assistant", reply))), reply)
 
 
 def _references(job: Job, chat: Chat, problems: dict[str, Problem]) -> Iterator[Example]:
@@ -63,9 +72,16 @@ def _references(job: Job, chat: Chat, problems: dict[str, Problem]) -> Iterator[
     for problem in problems.values():
         replies = [*taught.get(problem.id, ())]
         replies += problem.traces if "traces" in settings.targets else ()
-        replies += [fenced(code, problem.kind) for code in problem.solutions if "references" in settings.targets]
+        replies += [_as_a_reply(job, problem, code) for code in problem.solutions if "references" in settings.targets]
         for reply in replies[: settings.per_problem]:
-            yield Example(chat.encode((*dialogue.opening(problem), Turn("assistant", reply))), reply, problem.id)
+            tokens = chat.encode((*dialogue.opening(problem), Turn("assistant", reply)))
+            yield Example(tokens, reply, problem.id, problem.family)
+
+
+def _as_a_reply(job: Job, problem: Problem, reference: str) -> str:
+    """A mend is taught as an edit. As a whole function, nearly all of its loss would go to copying."""
+    damaged = problem.kind == "function" and job.workspace.suites.get(problem.suite_key).damaged
+    return fenced((damaged and edits.between(damaged, reference)) or reference, problem.kind)
 
 
 def _own_successes(job: Job, chat: Chat, problems: dict[str, Problem], experience: Sequence[str]) -> Iterator[Example]:

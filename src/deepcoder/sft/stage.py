@@ -6,7 +6,7 @@ from typing import NotRequired
 
 from deepcoder.inference.chat import Chat
 from deepcoder.job import Dependencies, Job, ProblemsInput, Stage, Summary
-from deepcoder.sft.examples import examples
+from deepcoder.sft.examples import examples, with_relatives_together
 from deepcoder.stores import learned
 from deepcoder.stores.artifacts import Artifact
 from deepcoder.stores.files import write_json
@@ -15,6 +15,7 @@ from deepcoder.training.checks import check_targets
 
 class SftInputs(ProblemsInput):
     failures: NotRequired[Artifact | None]  # a sweep of a draft model, for the target `repairs`
+    rehearsal: NotRequired[Artifact | None]  # the base model's replies to the guard's training problems
     teacher: NotRequired[Artifact | None]
 
 
@@ -44,7 +45,9 @@ def sft(job: SftJob) -> SftSummary:
     from deepcoder.sft.trainer import sft_trainer
     from deepcoder.training.session import Session
 
-    trainer = sft_trainer(job, chat.tokenizer, [example.tokens for example in fitting])
+    has_families = any(example.family for example in fitting)
+    ordered = with_relatives_together(fitting, job.config.seed) if has_families else fitting
+    trainer = sft_trainer(job, chat.tokenizer, [example.tokens for example in ordered], shuffle=not has_families)
     session = Session(job, chat)
     note = session.train(trainer)
     if session.finished and trainer.accelerator.is_main_process:
@@ -68,4 +71,4 @@ def _depends_on(job: SftJob) -> Dependencies:
     return found
 
 
-SFT = Stage("sft", sft, _depends_on, version=2, trains=True)
+SFT = Stage("sft", sft, _depends_on, version=3, trains=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from deepcoder.inference.generator import Sampling
 from deepcoder.job import Dependencies, Job, ProblemsInput, Stage, Summary
+from deepcoder.records import Split
 from deepcoder.rollout.settings import Server, episode_dependencies
 from deepcoder.rollout.shards import roll_out
 from deepcoder.stores import learned
@@ -26,6 +27,7 @@ _SHORTEST_PASSES = """
 class TeacherArguments:
     server: Server | None = None  # without one, the job's model is the teacher
     learned: str = ""  # the key of the problems that SFT has already taught the student
+    split: Split = "train"
 
 
 TeacherJob = Job[ProblemsInput, TeacherArguments]
@@ -33,10 +35,10 @@ TeacherJob = Job[ProblemsInput, TeacherArguments]
 
 def teach(job: TeacherJob) -> Summary:
     settings, known = job.config.sft, learned.load(job.workspace, job.arguments.learned)
-    problems = [problem for problem in job.problems() if problem.id not in known][: settings.teacher_problems]
+    problems = [problem for problem in job.problems(job.arguments.split) if problem.id not in known]
     complete = roll_out(
         job,
-        problems,
+        problems[: settings.teacher_problems],
         samples=settings.teacher_samples,
         sampling=Sampling(settings.max_tokens, job.config.sampling.temperature),
         shard_size=SHARD_SIZE,
@@ -66,6 +68,7 @@ def _depends_on(job: TeacherJob) -> Dependencies:
         "sft.teacher_problems": config.sft.teacher_problems,
         "served": server and server.model,
         "learned": job.arguments.learned,
+        "split": job.arguments.split,
     }
 
 

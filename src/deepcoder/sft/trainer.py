@@ -18,9 +18,13 @@ def labelled(tokens: Tokens) -> dict[str, list[int]]:
     return {"input_ids": [*tokens.prompt, *tokens.completion], "labels": [IGNORED] * len(tokens.prompt) + labels}
 
 
-def sft_trainer(job: Job, tokenizer: Any, examples: Sequence[Tokens]) -> Any:
+def sft_trainer(job: Job, tokenizer: Any, examples: Sequence[Tokens], shuffle: bool = True) -> Any:
     settings = job.config.sft
-    arguments = SFTConfig(**offline_arguments(job, settings), dataset_kwargs={"skip_prepare_dataset": True})
+    arguments = SFTConfig(
+        **offline_arguments(job, settings),
+        train_sampling_strategy="random" if shuffle else "sequential",
+        dataset_kwargs={"skip_prepare_dataset": True},
+    )
     dataset = Dataset.from_list(list(map(labelled, examples)))
     trainer = build_trainer(
         SFTTrainer, job, settings, args=arguments, train_dataset=dataset, processing_class=tokenizer

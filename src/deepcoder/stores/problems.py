@@ -21,7 +21,8 @@ IN_USE = "problems.json"  # names the `prepare` artifact of the latest command
 _TARGETS = ("solutions", "traces")
 _SCHEMA = pa.schema(
     [field for field in TABLES["problems"] if field.name not in ("artifact", "created_at")]
-    + [pa.field("labelled", pa.bool_()), *(pa.field(name, pa.list_(pa.string())) for name in _TARGETS)]
+    + [pa.field("labelled", pa.bool_()), pa.field("family", pa.string())]
+    + [*(pa.field(name, pa.list_(pa.string())) for name in _TARGETS)]
 )
 
 
@@ -47,7 +48,7 @@ class PreparedProblems(Artifact):
         return cls(**vars(artifact))
 
     def count(self, split: Split) -> int:
-        return int(self.summary["kept"][split])
+        return int(self.summary["kept"].get(split, 0))
 
     def for_rollouts(self, split: Split) -> list[Problem]:
         """The split's kept problems that have tests, in a fixed shuffled order."""

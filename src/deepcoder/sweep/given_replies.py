@@ -40,7 +40,7 @@ def judge_replies(job: Job, path: Path) -> None:
         episodes = Episodes(chat, judge, job.workspace.suites)
         with LocalSource(episodes, ThreadedGenerator(replay, 1, takes_tokens=False), policy_version=0) as source:
             source.submit(batch)
-            Recorder(job, episodes).store_training(0, groups, source.receive(), job.checkpoint.id)
+            Recorder(job, episodes).store_sampled(0, groups, source.receive(), job.checkpoint.id)
 
 
 def _read(path: Path, problems: dict[str, Problem]) -> dict[str, list[str]]:

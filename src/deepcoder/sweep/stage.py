@@ -3,9 +3,10 @@
 from dataclasses import asdict, dataclass
 from typing import NotRequired
 
+from deepcoder.curriculum.spreading import spread
 from deepcoder.curriculum.ucb import Curriculum
 from deepcoder.job import Dependencies, Job, ProblemsInput, Stage, Summary
-from deepcoder.records import Problem, derive_seed
+from deepcoder.records import Problem
 from deepcoder.rollout.settings import Server, training_dependencies, training_sampling
 from deepcoder.rollout.shards import roll_out
 from deepcoder.stores import curricula
@@ -34,7 +35,7 @@ SweepJob = Job[SweepInputs, SweepArguments]
 
 def rotation(problems: list[Problem], size: int, seed: int, night: int) -> list[Problem]:
     """Each night takes the next `size` problems of one shuffled order, so all get their turn before any repeats."""
-    order = sorted(problems, key=lambda problem: derive_seed(seed, problem.id))
+    order = spread(problems, seed)
     return [order[(night * size + offset) % len(order)] for offset in range(min(size, len(order)))]
 
 
@@ -71,4 +72,4 @@ def _depends_on(job: SweepJob) -> Dependencies:
     return found
 
 
-SWEEP = Stage("sweep", sweep, _depends_on, version=2, sharded=True, served=lambda job: bool(_server(job)))
+SWEEP = Stage("sweep", sweep, _depends_on, version=3, sharded=True, served=lambda job: bool(_server(job)))

@@ -14,6 +14,8 @@ _FEWER_PAGE_FAULTS = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(2 << 30),
 }
+# By default an idle OpenMP thread spins for milliseconds, on the core that the thread it waits for may need.
+_SHARING_THE_CORES = {"GOMP_SPINCOUNT": "3000"}
 _FSDP = [
     "--use_fsdp",
     "--fsdp_version=2",
@@ -49,7 +51,7 @@ def command(job_file: Path, compute: ComputeConfig | None = None, machine: int =
 
 def variables(compute: ComputeConfig, replica: int | None) -> dict[str, str]:
     """`replica` gives a lone process its GPUs. None leaves the choice to accelerate or Ray."""
-    chosen = {"TQDM_DISABLE": "1", "PYTHONUNBUFFERED": "1", **_FEWER_PAGE_FAULTS}
+    chosen = {"TQDM_DISABLE": "1", "PYTHONUNBUFFERED": "1", **_FEWER_PAGE_FAULTS, **_SHARING_THE_CORES}
     if compute.machines == 1 and not (compute.ray_address or compute.vllm_server):  # nothing else need reach vLLM
         chosen["VLLM_HOST_IP"] = "127.0.0.1"
     if compute.processes > 1:

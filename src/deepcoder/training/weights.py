@@ -13,6 +13,7 @@ from deepcoder.config import ComputeConfig, TrainerConfig
 from deepcoder.errors import DeepcoderError
 from deepcoder.inference.models import load_model, pick_device, uses_bfloat16
 from deepcoder.job import Job
+from deepcoder.training.schedule import follow_our_schedule
 from deepcoder.training.sharding import building_a_sharded_trainer, load_for_sharding
 
 Trainer = TypeVar("Trainer")
@@ -24,7 +25,9 @@ def build_trainer(trainer_class: Callable[..., Trainer], job: Job, settings: Tra
     model = load_for_sharding(job.model_path) if compute.is_sharded else load_model(job.model_path)
     adapter = choose_what_learns(model, compute, settings)
     with building_a_sharded_trainer(job) if compute.is_sharded else nullcontext():
-        return trainer_class(model=model, peft_config=adapter, **options)
+        trainer = trainer_class(model=model, peft_config=adapter, **options)
+    follow_our_schedule(trainer, settings.warmup_steps)
+    return trainer
 
 
 def choose_what_learns(model: Any, compute: ComputeConfig, settings: TrainerConfig) -> LoraConfig | None:

@@ -1,5 +1,6 @@
 """Runs a repository's own tests with pytest, inside a confined child, and reports on each as it ends."""
 
+import ast
 import importlib
 import os
 import sys
@@ -10,12 +11,14 @@ from collections.abc import Generator
 from typing import Any
 
 import pytest
+from _pytest.assertion import rewrite
 from _pytest.config import default_plugins
 
 from .program import tell
 
-for _name in default_plugins:  # the launcher imports them once, for all its children
-    importlib.import_module(f"_pytest.{_name}")
+# The launcher imports these once, for all its children.
+for _name in (*(f"_pytest.{plugin}" for plugin in default_plugins), "packaging.version", "pdb", "tomllib", "unittest"):
+    importlib.import_module(_name)
 
 _THREAD_STACK = 8 << 20
 _FRAMES_SHOWN = 3
@@ -54,7 +57,7 @@ class Reporter:
     def __init__(self, order: dict[str, Any]) -> None:
         self.secret, self.wanted, self.done = order["secret"], order["tests"], set(order["done"])
         self.coverage = Coverage(order["bodies"]) if order["bodies"] else None
-        self.folder = os.getcwd() + "/"
+        self.folder, self.function = os.getcwd() + "/", order["function"]
         self.errors: list[str] = []
         self.failure, self.has_run = "", False
 
@@ -71,8 +74,10 @@ class Reporter:
         if self.wanted is None:  # a doctest is no hidden test, as the prompt shows it
             items[:] = [item for item in items if isinstance(item, pytest.Function)]
         else:
-            wanted = set(self.wanted)
-            items[:] = [item for item in items if item.nodeid in wanted]
+            places = {test: place for place, test in enumerate(self.wanted)}
+            items[:] = [item for item in items if item.nodeid in places]
+            if self.function:  # its likeliest failures come first
+                items.sort(key=lambda item: places[item.nodeid])
         items[:] = [item for item in items if item.nodeid not in self.done]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -104,13 +109,32 @@ class Reporter:
             self.has_run = True
 
     def _described(self, error: BaseException) -> str:
-        """The last lines of the repository that ran, and the error."""
+        """The last lines of the repository that ran, and the error. Other functions are other problems' answers."""
         frames = [
             frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(self.folder)
         ]
+        if self.function:
+            frames = frames[:1] + [frame for frame in frames[1:] if frame.name == self.function][-1:]
         lines = [f"in {frame.name}: {frame.line}" for frame in frames[:1] + frames[1:][1 - _FRAMES_SHOWN :]]
         said = "".join(traceback.format_exception_only(error)).strip().replace(self.folder, "")
         return "\n".join([*lines, said[:1000]])
+
+
+def _rewrite_only(tests: set[str]) -> None:
+    """Rewriting the assertions of a whole file takes longer than all the rest of a verdict."""
+    stock = rewrite.rewrite_asserts
+
+    def rewrite_asserts(module: ast.Module, *arguments: Any, **keywords: Any) -> None:
+        defined = [each for node in module.body for each in (node.body if isinstance(node, ast.ClassDef) else [node])]
+        every_test = [node for node in defined if isinstance(node, ast.FunctionDef) and node.name.startswith("test")]
+        bodies = {node: node.body for node in every_test if node.name not in tests}
+        for node in bodies:
+            node.body = []
+        stock(module, *arguments, **keywords)
+        for node, body in bodies.items():
+            node.body = body
+
+    rewrite.rewrite_asserts = rewrite_asserts  # type: ignore[assignment]
 
 
 def run(order: dict[str, Any]) -> None:
@@ -121,7 +145,11 @@ def run(order: dict[str, Any]) -> None:
     threading.stack_size(_THREAD_STACK)
     # A test's parameters can hold anything, so pytest is given the function, and the reporter chooses among its runs.
     functions = dict.fromkeys(test.partition("[")[0] for test in order["tests"] or ())
-    options = ["--assert=plain", "--tb=short", "-qq", "--continue-on-collection-errors", "--rootdir=."]
+    options = ["--tb=native", "-qq", "--continue-on-collection-errors", "--rootdir=."]
+    if order["with_values"]:
+        _rewrite_only({function.rpartition("::")[2] for function in functions})
+    else:
+        options.append("--assert=plain")
     options += ["-p", "no:randomly", "-o", "addopts=", *order["options"]]  # a project's own often name other plugins
     sys.argv[:] = ["pytest"]
     status = pytest.main([*options, "--", *functions], [Reporter(order)])

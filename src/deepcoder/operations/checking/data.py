@@ -14,7 +14,7 @@ from deepcoder.config import Config, PrepareConfig
 from deepcoder.errors import DeepcoderError
 from deepcoder.judge.interpreter import check_hidden
 from deepcoder.problems.files import Row
-from deepcoder.problems.sources import SourceFile, resolve
+from deepcoder.problems.sources import SourceFile, files_of
 from deepcoder.problems.stage import PREPARE, PrepareArguments, PrepareJob, PrepareSummary
 from deepcoder.records import Checkpoint, Split
 from deepcoder.stores import artifacts
@@ -49,7 +49,7 @@ def load_data(config: Config, tokenizer: Checkpoint, workspace: Workspace, scrat
     settings = config.prepare
     files: list[SourceFile] = []
     if settings.enabled and not (settings.use or settings.implementation):
-        files = [file for source in settings.sources for file in resolve(source)]
+        files = files_of(settings)
     check_hidden(config.judge, [workspace.root])
     job = PrepareJob(PREPARE.name, "check", config, scratch, tokenizer, {}, PrepareArguments(files))
     if prepared := _prepared_before(job, workspace):

@@ -121,7 +121,7 @@ class Estimator:
             return None
         groups = settings.prompts * sum(self._length_factor(step) for step in range(1, settings.steps + 1))
         sampling = groups * settings.samples * self._episode_seconds / self._trainers
-        has_reference = recipe_for(settings).loss.beta > 0  # otherwise groups without signal get no pass
+        has_reference = recipe_for(self.config).loss.beta > 0  # otherwise groups without signal get no pass
         trained_share = 1 + _forward_share(settings) if has_reference else max(self._signal, LEAST_SIGNAL)
         tokens = groups * trained_share * self._tokens_of(settings.samples)
         training = self._training("grpo", tokens, settings.steps * settings.updates)

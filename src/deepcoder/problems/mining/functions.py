@@ -3,7 +3,7 @@
 import ast
 import textwrap
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +12,7 @@ from deepcoder.judge.snapshots import Snapshot, steers_the_tests
 from deepcoder.judge.splicing import Function, functions_in, normalized, without_docstring
 
 _SHORTEST_COPY = 60  # characters; shorter bodies are equal by chance
+Dropped = defaultdict[tuple[str, str], list[str]]  # the names of what is passed over, by its noun and the reason
 
 
 @dataclass(frozen=True)
@@ -75,15 +76,14 @@ def _body_text(function: Function) -> str:
     return "\n".join(map(ast.unparse, without_docstring(function)))
 
 
-def candidates_in(snapshot: Snapshot, dropped: Counter[str]) -> list[Candidate]:
-    """`dropped` counts what is passed over, by the reason."""
+def candidates_in(snapshot: Snapshot, dropped: Dropped) -> list[Candidate]:
     modules, found = [], []
     for file in sorted(name for name in snapshot.names if name.endswith(".py")):
         source = normalized(snapshot.text(file) or "")
         if tree := _parsed(source):
             modules.append(Module(file, source.split("\n"), tree))
         elif not steers_the_tests(file):
-            dropped["files are not UTF-8 or not Python that this interpreter can parse"] += 1
+            dropped["file", "not in UTF-8, or not Python that this interpreter can parse"].append(file)
     everywhere = (node for module in modules for node in ast.walk(module.tree) if isinstance(node, Function))
     copies = Counter(map(_body_text, everywhere))
     for module in modules:
@@ -92,9 +92,9 @@ def candidates_in(snapshot: Snapshot, dropped: Counter[str]) -> list[Candidate]:
         for name, node in dict(functions_in(module.tree.body)).items():  # of several with one name, the last counts
             body = _body_text(node)
             if not body:
-                dropped["functions have no body"] += 1
+                dropped["function", "without a body"].append(name)
             elif copies[body] > 1 and len(body) >= _SHORTEST_COPY:
-                dropped["functions have a copy elsewhere in the repository, which a reply could call"] += 1
+                dropped["function", "with a copy elsewhere in the repository, which a reply could call"].append(name)
             else:
                 found.append(Candidate(module, name, node))
     return found

@@ -1,25 +1,25 @@
 """Finds the tests that run each function, and keeps the problems that those tests can judge."""
 
-import random
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from deepcoder.config import Config
 from deepcoder.errors import DeepcoderError
-from deepcoder.judge import Judge, repository
-from deepcoder.problems.mining import prompts
+from deepcoder.judge import Judge, edits, repository
+from deepcoder.problems.mining.bugs import bugs_in
 from deepcoder.problems.mining.functions import Candidate
+from deepcoder.problems.mining.guesses import guesses
+from deepcoder.problems.mining.prompts import Prompts, tokens_in
 from deepcoder.problems.splits import split_by_name
-from deepcoder.problems.strengthening.mutants import mutants_of
-from deepcoder.records import Case, Project, Suite, Verdict, derive_seed
+from deepcoder.records import Case, Project, Split, Suite, Verdict, derive_seed, digest
 
-MOST_TESTS = 40  # for one problem
-MUTANTS_TRIED = 3
-_SHARE_OF_THE_LIMIT = 0.25  # a problem's tests together may take this much of one test's time limit
+_TRIES_FOR_A_BUG = 2
+_SHARE_OF_THE_LIMIT = 0.25  # a slower test would time out on a busy machine
 _TEMPLATE_TOKENS = 64
-_GIVES_ITSELF_AWAY = re.compile(r"\bif (?:True|False)\b")
+_TOO_LONG = "the prompt is longer than prompt.max_tokens"
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -50,86 +50,98 @@ def survey(judge: Judge, archive: bytes, candidates: list[Candidate]) -> Survey:
 
 @dataclass
 class Mined:
-    rows: list[dict[str, Any]] = field(default_factory=list)
-    dropped: Counter[str] = field(default_factory=Counter)
+    """What one function gave."""
+
+    rows: list[Row] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)  # why it gave less, as words that follow "functions"
+    bugs_tried: int = 0
+    bugs_caught: int = 0
 
 
 class Miner:
-    def __init__(self, judge: Judge, config: Config, archive: bytes, surveyed: Survey) -> None:
-        self.judge, self.config, self.archive, self.surveyed = judge, config, archive, surveyed
+    def __init__(self, judge: Judge, config: Config, archive: bytes, surveyed: Survey, bugs: int) -> None:
+        self.judge, self.config, self.archive, self.surveyed, self.bugs = judge, config, archive, surveyed, bugs
         around = f"{config.prompt.system or ''} {config.prompt.instruction}"
-        self.prompt_tokens = config.prompt.max_tokens - prompts.tokens_in(around) - _TEMPLATE_TOKENS
+        self.prompt_tokens = config.prompt.max_tokens - tokens_in(around) - _TEMPLATE_TOKENS
 
     def __call__(self, candidate: Candidate) -> Mined:
         mined, tests = Mined(), self._tests_for(candidate)
         project = Project(self.archive, candidate.module.file, candidate.name)
         suite = Suite("function", tuple(map(Case, tests)), (candidate.node.name,), project=project)
         if reason := self._why_unfit(candidate, suite):
-            mined.dropped[f"functions {reason}"] += 1
-            return mined
-        for task, make in (("write", self._to_write), ("mend", self._to_mend)):
-            made = make(candidate, suite)
-            if isinstance(made, str):
-                mined.dropped[f"functions give no problem to {task}, as {made}"] += 1
-                continue
-            prompt, solution = made
-            row = {"id": f"{candidate.id}/{task}", "distribution": task, "problem": prompt, "solution": solution}
-            row["split"] = split_by_name(candidate.id, self.config.prepare.validation_share, with_test=True)
-            mined.rows.append(row | {"file": project.file, "function": project.function, "fail_to_pass": tests})
+            return Mined(dropped=[reason])
+        prompts = Prompts(candidate, self.prompt_tokens, lambda function: self._split(function) != "train")
+        for row in (*self._to_write(prompts, mined), *self._to_mend(prompts, suite, mined)):
+            row |= {"split": self._split(candidate.id), "file": project.file, "function": project.function}
+            mined.rows.append(row | {"fail_to_pass": tests})
         return mined
 
+    def _split(self, function: str) -> Split:
+        return split_by_name(function, self.config.prepare.validation_share, with_test=True)
+
     def _tests_for(self, candidate: Candidate) -> list[str]:
-        """Those that are named for the function come first. They stay in the repository's order."""
-        covering, seconds = self.surveyed.covering.get(candidate.id, []), self.surveyed.seconds
-        wanted = candidate.node.name.replace("_", "").lower()
-        chosen: set[str] = set()
-        left = self.config.judge.cpu_seconds * _SHARE_OF_THE_LIMIT
-        for test in sorted(covering, key=lambda test: wanted not in test.replace("_", "").lower()):
-            if len(chosen) < MOST_TESTS and seconds[test] <= left:
-                chosen.add(test)
-                left -= seconds[test]
-        return [test for test in covering if test in chosen]
+        """Those that are named for the function come first, as a verdict stops at the first failure."""
+        wanted, limit = (
+            candidate.node.name.replace("_", "").lower(),
+            self.config.judge.cpu_seconds * _SHARE_OF_THE_LIMIT,
+        )
+        quick = (test for test in self.surveyed.covering.get(candidate.id, []) if self.surveyed.seconds[test] <= limit)
+        return sorted(quick, key=lambda test: wanted not in test.partition("::")[2].replace("_", "").lower())
 
     def _why_unfit(self, candidate: Candidate, suite: Suite) -> str | None:
         if not self.surveyed.covering.get(candidate.id):
-            return "are run by no passing test"
+            return "run by no passing test"
         if not suite.cases:
-            return "are run only by tests that are too slow for judge.cpu_seconds"
-        if prompts.tokens_in(candidate.code) > self.config.sampling.max_tokens:
-            return "are longer than sampling.max_tokens"
+            return "run only by tests that are too slow for judge.cpu_seconds"
         if self._verdict(suite, candidate.code_as_written).status != "passed":
-            return "have tests that failed when they were run a second time, apart from the rest"
-        if self._verdict(suite, "return None").status == "passed":
-            return "have tests that pass without their body"
+            return "with tests that failed when they were run a second time, apart from the rest"
+        without_a_body = self._verdict(suite, "return None", with_values=True)
+        if without_a_body.status == "passed":
+            return "with tests that pass without the body"
+        if any(
+            self._verdict(suite, body).status == "passed" for body in guesses(candidate.node, without_a_body.output)
+        ):
+            return "with tests that a constant, or an argument handed back, passes"
         return None
 
-    def _to_write(self, candidate: Candidate, suite: Suite) -> tuple[str, str] | str:
-        """A prompt and its solution, or else why there are none."""
+    def _to_write(self, prompts: Prompts, mined: Mined) -> Iterator[Row]:
+        candidate = prompts.candidate
         if not candidate.docstring:
-            return "no docstring says what they do"
-        if (prompt := prompts.to_write(candidate, self.prompt_tokens)) is None:
-            return "the prompt is longer than prompt.max_tokens"
-        return prompt, candidate.code_as_written
+            mined.dropped.append("with nothing to write, for want of a docstring")
+        elif tokens_in(candidate.code) > self.config.sampling.max_tokens:
+            mined.dropped.append("with nothing to write, as the body is longer than sampling.max_tokens")
+        elif not (prompt := prompts.to_write()):
+            mined.dropped.append(f"with nothing to write, as {_TOO_LONG}")
+        else:
+            row = {"id": f"{candidate.id}/write", "distribution": "write", "problem": prompt}
+            yield row | {"solution": candidate.code_as_written}
 
-    def _to_mend(self, candidate: Candidate, suite: Suite) -> tuple[str, str] | str:
-        evident = len(_GIVES_ITSELF_AWAY.findall(candidate.code))
-        mutants = sorted(
-            {each for each in mutants_of(candidate.code) if len(_GIVES_ITSELF_AWAY.findall(each)) == evident}
-        )
-        if not mutants:
-            return "they hold nothing to mutate"
-        if prompts.to_mend(candidate, candidate.code, "", self.prompt_tokens) is None:
-            return "the prompt is longer than prompt.max_tokens"
-        random.Random(derive_seed(self.config.seed, candidate.id)).shuffle(mutants)
-        for mutant in mutants[:MUTANTS_TRIED]:
-            verdict = self._verdict(suite, mutant)
-            if verdict.status in ("wrong_answer", "runtime_error"):
-                prompt = prompts.to_mend(candidate, mutant, verdict.output, self.prompt_tokens)
-                return (prompt, candidate.code) if prompt else "the prompt is longer than prompt.max_tokens"
-        return "their tests caught none of the bugs that were tried"
+    def _to_mend(self, prompts: Prompts, suite: Suite, mined: Mined) -> Iterator[Row]:
+        candidate, made = prompts.candidate, 0
+        if not prompts.to_mend(candidate.code, ""):
+            mined.dropped.append(f"with nothing to mend, as {_TOO_LONG}")
+            return
+        original, seed = prompts.as_shown(candidate.code), derive_seed(self.config.seed, candidate.id)
+        bugs = bugs_in(candidate.code, seed, is_held_out=self._split(candidate.id) != "train")
+        for kind, code in bugs[: _TRIES_FOR_A_BUG * self.bugs + 1]:
+            if made == self.bugs:
+                break
+            edit = edits.between(damaged := prompts.as_shown(code), original)
+            if not edit or tokens_in(edit) > self.config.sampling.max_tokens:
+                continue
+            verdict = self._verdict(suite, code, with_values=True)
+            mined.bugs_tried += 1
+            mined.bugs_caught += verdict.status != "passed"
+            if verdict.status == "wrong_answer" and (prompt := prompts.to_mend(code, verdict.output)):
+                made += 1
+                row = {"id": f"{candidate.id}/mend-{kind}-{digest(code)[:6]}", "distribution": "mend"}
+                yield row | {"problem": prompt, "damaged": damaged, "solution": original}
+        if not made and self.bugs:
+            cause = "the tests caught none of the bugs that were tried" if bugs else "no bug can be put in"
+            mined.dropped.append(f"with nothing to mend, as {_TOO_LONG if mined.bugs_caught else cause}")
 
-    def _verdict(self, suite: Suite, code: str) -> Verdict:
-        verdict = self.judge._submit_once(suite, code, as_fraction=False).result()
+    def _verdict(self, suite: Suite, code: str, with_values: bool = False) -> Verdict:
+        verdict = self.judge._threads.submit(self.judge._judge_change, suite, code, False, with_values).result()
         if verdict.status == "sandbox_error":
             raise DeepcoderError(f"the sandbox keeps failing ({verdict.message}); run `deepcoder doctor`")
         return verdict
