@@ -19,7 +19,11 @@ $(STAMP): pyproject.toml constraints.txt
 demo: install
 	$(BIN)/deepcoder run starter
 
-test: install
+# The tests open the store with this older client too.
+.venv/duckdb-1.2: | install
+	$(BIN)/pip install --quiet --no-deps --target $@ duckdb==1.2.2
+
+test: install .venv/duckdb-1.2
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: install

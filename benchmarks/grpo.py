@@ -30,6 +30,7 @@ def main() -> None:
         with Judge() as judge:
             loop = Loop(job, judge)
             loop.session.accelerator, loop.trainer.args.save_strategy = loop.trainer.accelerator, "no"
+            loop.trainer.add_callback(loop.session)
             ours, _ = timed(loop.trainer.train)
             silent = statistics.fmean(step["no_signal_share"] for step in loop.history)
             del loop

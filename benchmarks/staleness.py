@@ -14,12 +14,13 @@ from unittest.mock import patch
 
 import torch
 from measuring import report
-from starter_setup import train_until
 from trainer_setup import job_for, make_model
+from transformers import PrinterCallback, TrainerCallback
 
 from deepcoder.environments import Environment
 from deepcoder.grpo.loop import Loop
 from deepcoder.job import Job
+from deepcoder.judge import Judge
 from deepcoder.operations import standalone
 from deepcoder.records import Problem, derive_seed
 
@@ -47,26 +48,31 @@ class OneInSixteenIsLong(EvenReplies):
 def grpo_job(model: Path, reply_tokens: int, *settings: str) -> Job:
     own = ["episode.verifier=staleness:coin", "episode.environment=staleness:EvenReplies", "prepare.train_size=32"]
     own += ["prepare.validation_size=0", "prepare.test_size=0", "prompt.instruction=''", "grpo.recipe=lite-ppo"]
-    job = job_for("grpo", model, 64, reply_tokens, *own, "grpo.samples=8", *settings)
+    job = job_for("grpo", model, 64, reply_tokens, *own, "grpo.samples=8", "grpo.updates=1", *settings)
     return replace(job, inputs={"prepare": standalone.prepare(job.workspace, job.config)})
 
 
 def timed_steps(job: Job) -> tuple[float, float, Loop]:
     """Seconds a step, and how many of them the trainer spent waiting for rollouts."""
-    ends, waits, collect = [], [], Loop.collect
+    ends, waits, play = [], [], Loop._play
 
-    def timed_collect(loop: Loop, step: int) -> Any:
+    def timed_play(loop: Loop, *arguments: Any) -> Any:
         began = time.perf_counter()
-        collected = collect(loop, step)
+        played = play(loop, *arguments)
         waits.append(time.perf_counter() - began)
-        return collected
+        return played
 
-    def note_the_time(_: Any) -> bool:
-        ends.append(time.perf_counter())
-        return False
+    class NotingTheTime(TrainerCallback):
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            ends.append(time.perf_counter())
 
-    with patch.object(Loop, "collect", timed_collect):
-        loop = train_until(job, note_the_time)
+    job.work.mkdir(parents=True, exist_ok=True)
+    with patch.object(Loop, "_play", timed_play), Judge(job.config.judge) as judge:
+        loop = Loop(job, judge)
+        loop.trainer.args.save_strategy = "no"
+        loop.trainer.remove_callback(PrinterCallback)
+        loop.trainer.add_callback(NotingTheTime())
+        loop.run()
     # In the last step, the samplers have nothing left to do.
     seconds = (ends[-2] - ends[WARM_UP_STEPS - 1]) / (len(ends) - 1 - WARM_UP_STEPS)
     return seconds, fmean(waits[WARM_UP_STEPS:-1]), loop

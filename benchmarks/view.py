@@ -95,7 +95,10 @@ class Writer:
             for n, passed in enumerate(self.rng.integers(3, size=PART // 8))
         ]
         write_json(artifacts.folder_for(self.workspace, name) / "scores.json", scores)
-        artifacts.seal(self.workspace, "score", identity, {}, "long", 0)
+        folder = artifacts.folder_for(self.workspace, name)
+        artifacts.seal(
+            self.workspace, artifacts.Artifact(folder, "score", identity, {}, "long", 0, time.time(), {}, {})
+        )
 
     def fill(self) -> None:
         base = Checkpoint("base", "base", ("base",))
@@ -112,7 +115,8 @@ def measure(store: str, folder: Path, before_each: Callable[[], None]) -> None:
         try:
             start_up, address = timed(viewer.stdout.readline)
             slowest = dict.fromkeys(PAGES, 0.0)
-            with httpx.Client(base_url=address.strip(), timeout=60, trust_env=False) as client:
+            with httpx.Client(base_url=address.partition("/?")[0], timeout=60, trust_env=False) as client:
+                client.get(address.strip())  # this sets the cookie
                 for name, path in [*PAGES.items()] * 3:
                     before_each()
                     slowest[name] = max(slowest[name], client.get(path).raise_for_status().elapsed.total_seconds())

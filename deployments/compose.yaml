@@ -1,4 +1,5 @@
-# A Prefect server and one GPU machine that serves both deployments: docker compose -f deployments/compose.yaml up
+# A Prefect server and one GPU machine that serves both deployments:
+#   DEEPCODER_SECRET=deepcoder:$(openssl rand -hex 24) docker compose -f deployments/compose.yaml up
 services:
   prefect:
     image: deepcoder-worker
@@ -7,7 +8,9 @@ services:
     environment:
       PREFECT_HOME: /data/prefect
       PREFECT_UI_API_URL: http://127.0.0.1:4200/api
-    ports: ["127.0.0.1:4200:4200"] # the API has no login, and runs code: keep it on loopback
+      PREFECT_SERVER_API_AUTH_STRING: ${DEEPCODER_SECRET:?set it to NAME:PASSWORD}
+      PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS: http://127.0.0.1:4200,http://localhost:4200
+    ports: ["127.0.0.1:4200:4200"] # the API runs code, and has no TLS: keep it on loopback
     volumes: ["data:/data"]
     restart: unless-stopped
     healthcheck:
@@ -20,6 +23,7 @@ services:
     depends_on: { prefect: { condition: service_healthy } }
     environment:
       PREFECT_API_URL: http://prefect:4200/api
+      PREFECT_API_AUTH_STRING: ${DEEPCODER_SECRET:?set it to NAME:PASSWORD}
       HF_TOKEN:
     gpus: all
     init: true

@@ -25,3 +25,10 @@ def command(*arguments):
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def printed(*arguments):
+    """What the command prints. A refusal is raised."""
+    if (outcome := command(*arguments)).refusal:
+        raise DeepcoderError(outcome.refusal)
+    return outcome.out

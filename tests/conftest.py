@@ -37,6 +37,7 @@ HOME, PORT = tempfile.TemporaryDirectory(prefix="prefect-home-"), free_port()
 os.environ.update(
     PREFECT_HOME=HOME.name, PREFECT_API_URL=f"http://127.0.0.1:{PORT}/api", PREFECT_LOGGING_LEVEL="CRITICAL"
 )
+os.environ.update(PREFECT_API_AUTH_STRING="tests:secret", PREFECT_SERVER_API_AUTH_STRING="tests:secret")
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
 os.environ["XDG_CACHE_HOME"] = HOME.name  # for the links to workspaces with odd names
 os.environ.pop("DEEPCODER_WORKSPACE", None)

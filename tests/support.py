@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+import tarfile
 import threading
 import time
 from contextlib import contextmanager
@@ -34,6 +36,13 @@ def shared(name):
     return path
 
 
+def older_workspace(number, folder):
+    """As a release left it, less the weights. Beside that of format 4 lie problems that the same release mined."""
+    with tarfile.open(ROOT / f"tests/fixtures/format-{number}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder if number == 1 else folder / "workspace"
+
+
 def loopback_only():
     """A prefix that runs a command with no network but its own loopback: torch and Ray listen on every interface."""
     prefix = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else []), sys.executable, "-c", _LOOPBACK_UP]
@@ -43,7 +52,9 @@ def loopback_only():
 
 
 def own_server():
-    return {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
+    return {
+        name: value for name, value in os.environ.items() if not re.fullmatch("PREFECT_.*API_(URL|AUTH_STRING)", name)
+    }
 
 
 def cli(*arguments, ok=True, prefix=(), **options):

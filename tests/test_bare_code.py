@@ -18,6 +18,7 @@ from deepcoder.records import Problem, derive_seed
 from deepcoder.rollout.episodes import Episodes
 from deepcoder.rollout.groups import Batch, Group
 from deepcoder.rollout.source import play_batch
+from deepcoder.stores.outputs import Output
 from deepcoder.stores.suites import Suites
 from deepcoder.stores.workspace import Workspace
 
@@ -67,7 +68,7 @@ def test_cruxeval_loads(judge):
 
 
 def test_failed_replies_become_predictions_and_go_through_the_flow(trained, run_flow, tmp_path):
-    relabel(Workspace.open(trained), tmp_path / "all.jsonl")
+    relabel(Workspace.open(trained), Output(tmp_path / "all.jsonl", "hindsight"))
     by_code = {row.data["code"]: row.data for row in read_rows(tmp_path / "all.jsonl")}
     right = {f"toy/{row['id']}": row["solution"] for row in tiny.rows() if row["split"] == "train"}
     assert all(code != right[row["id"].rpartition("/")[0]] for code, row in by_code.items())

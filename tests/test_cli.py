@@ -89,7 +89,7 @@ def test_overrides_as_people_type_them():
         ("[dpo]\nbeat = 1", "unknown setting dpo.beat; did you mean dpo.beta"),
         ("min_tests = 1", "did you mean prepare.min_tests"),
         ('[dpo]\nbeta = "high"', "dpo.beta = 'high'"),
-        ("[grpo]\nprompts = 3", r"prompts \(3\) must be a multiple of updates"),
+        ("[grpo]\nupdates = 2\nprompts = 3", r"prompts \(3\) must be a multiple of updates"),
         ("[dpo\n", "not valid TOML.*line 1"),
         ('extends = "c.toml"', "extends itself"),
         ("x = " + "[" * 9000, "not valid TOML"),

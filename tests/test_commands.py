@@ -143,11 +143,14 @@ def test_prepare_sets_aside_what_needs_no_change_or_could_never_pass(row, run_fl
 
 
 def test_prepare_runs_again_when_a_repository_changes_and_only_then(row, run_flow, tmp_path):
-    source, workspace = write_rows(tmp_path / "swe.jsonl", [row | NODES]), tmp_path / "calc/workspace"
+    source, workspace = (
+        write_rows(tmp_path / "swe.jsonl", [{"problem": "The first row names none."}, row | NODES]),
+        tmp_path / "calc/workspace",
+    )
 
     def prepare():
         said = run_flow(workspace, f"prepare.sources={source}", "prepare.validation_share=0", until="prepare")
-        return "prepare: running" in said, query(workspace, "SELECT set_aside FROM problems")
+        return "prepare: running" in said, query(workspace, "SELECT set_aside FROM problems WHERE kind = 'patch'")
 
     assert prepare() == (True, [(None,)])
     assert prepare() == (False, [(None,)])  # the workspace has grown, but is no part of the repository

@@ -1,6 +1,5 @@
 import json
 import math
-from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -18,14 +17,18 @@ from deepcoder.sweep.stage import rotation
 PROBLEMS = [Problem(f"{name}{n}", "s", "train", name, labelled=True) for name in "ab" for n in range(50)]
 
 
+def ucb(**settings):
+    return CurriculumConfig(**{"strategy": "ucb"} | settings)
+
+
 def group(problem, rewards, distribution=None):
     return with_advantages(
         [rollout(r, problem=problem, group=problem, distribution=distribution or problem[0]) for r in rewards]
     )
 
 
-def advantages(rollouts, **options):
-    return [each.advantage for each in with_advantages(rollouts, **options)]
+def advantages(rollouts):
+    return [each.advantage for each in with_advantages(rollouts)]
 
 
 def test_advantages_by_hand():
@@ -38,14 +41,15 @@ def test_advantages_by_hand():
     assert advantages([rollout(1), rollout(None)]) == [0, None]
 
 
-def test_only_a_cut_off_failure_is_filtered():
-    rollouts = [rollout(1, finish="length"), rollout(0, finish="length"), rollout(0), rollout(0)]
-    assert advantages(rollouts) == pytest.approx([1.5, 0, -0.5, -0.5], abs=1e-5)
-    assert advantages(rollouts, filter_overlong=False)[1] == pytest.approx(-0.5, abs=1e-5)
+def test_a_cut_off_failure_counts_like_any_other():
+    cut_off, stopped = (Curriculum(ucb(), PROBLEMS) for _ in range(2))
+    for curriculum, finish in ((cut_off, "length"), (stopped, "stop")):
+        curriculum.observe([rollout(1, problem="a0"), rollout(0, problem="a0", finish=finish)])
+    assert cut_off.state() == stopped.state()
 
 
 def test_weights_follow_the_formula():
-    curriculum = Curriculum(CurriculumConfig(), PROBLEMS)
+    curriculum = Curriculum(ucb(), PROBLEMS)
     curriculum.observe(group("a0", [1, 0, 0, 0]) + group("a1", [1, 1, 1, 1, None]) + group("b0", [0, 0, 0, 0]))
     a, b = curriculum.arms()
     scores = 3 / 8 + math.sqrt(2 * math.log(13) / 9), math.sqrt(2 * math.log(13) / 5)
@@ -55,7 +59,7 @@ def test_weights_follow_the_formula():
 
 
 def test_the_window_forgets_and_counts_decay():
-    curriculum = Curriculum(CurriculumConfig(window=4), PROBLEMS)
+    curriculum = Curriculum(ucb(window=4), PROBLEMS)
     curriculum.observe(group("a0", [1, 0, 0, 0]) + group("a1", [1, 1, 1, 1]))
     curriculum.next_night()
     assert (curriculum.arms()[0].mean_abs_advantage, curriculum.arms()[0].samples) == (0, 4)
@@ -69,7 +73,7 @@ def test_the_floor_holds(weights, floor):
 
 
 def test_draws_follow_weights_up_to_the_repeat_cap():
-    curriculum = Curriculum(CurriculumConfig(max_repeats=2, exploration=0.0), PROBLEMS)
+    curriculum = Curriculum(ucb(max_repeats=2, exploration=0.0), PROBLEMS)
     curriculum.observe(group("a0", [1, 0]))
     assert sum(problem.distribution == "a" for problem in curriculum.choose(80, seed=1)) > 70
     curriculum.choose(120, seed=2)
@@ -78,44 +82,27 @@ def test_draws_follow_weights_up_to_the_repeat_cap():
 
 
 def test_uniform_ignores_advantages():
-    curriculum = Curriculum(CurriculumConfig(strategy="uniform"), PROBLEMS)
+    curriculum = Curriculum(ucb(strategy="uniform"), PROBLEMS)
     curriculum.observe(group("a0", [1, 0]))
     assert [arm.weight for arm in curriculum.arms()] == [0.5, 0.5]
 
 
-def known(strategy="ucb"):
+def known():
     """Of 50 problems, 20 have always passed, 20 have always failed, and 10 have done both."""
-    curriculum = Curriculum(CurriculumConfig(strategy=strategy, max_repeats=99), PROBLEMS[:50])
+    curriculum = Curriculum(ucb(), PROBLEMS[:50])
     for n in range(50):
         curriculum.observe(group(f"a{n}", [1] * 8 if n < 20 else [0] * 8 if n < 40 else [0, 1] * 4))
     return curriculum
 
 
-def test_the_chance_of_signal_by_hand():
+def test_the_chance_of_a_flat_group_by_hand():
     # With a uniform pass rate, each count of passes from 0 to n is equally likely.
-    assert Record(1, 1).chance_of_signal(8) == pytest.approx(7 / 9)
+    assert (Record(1, 1).chance_all_pass(8), Record(1, 1).chance_all_fail(8)) == pytest.approx((1 / 9, 1 / 9))
 
 
-@pytest.mark.parametrize(("strategy", "least", "most"), [("ucb", 0.9, 0.9999), ("uniform", 0.1, 0.3)])
-def test_problems_with_signal_come_first_and_the_others_return_rarely(strategy, least, most):
-    curriculum = known(strategy)
-    batches = [curriculum.choose(4, seed) for seed in range(200)]
-    assert least < sum(int(problem.id[1:]) >= 40 for batch in batches for problem in batch) / 800 < most
-
-
-def test_priorities_keep_the_mix_of_distributions():
-    curriculum = Curriculum(CurriculumConfig(temperature=1e9, max_repeats=999), PROBLEMS)
-    curriculum.observe(rollout for n in range(50) for rollout in group(f"a{n}", [0, 1] * 4) + group(f"b{n}", [0] * 8))
-    drawn = Counter(problem.distribution for seed in range(400) for problem in curriculum.choose(1, seed))
-    assert 160 < drawn["b"] < 240
-
-
-def test_a_problem_that_becomes_solved_is_retired():
+def test_no_problem_of_a_distribution_returns_before_all_have_had_their_turn():
     curriculum = known()
-    for _ in range(4):
-        curriculum.observe(group("a45", [1] * 8))
-    drawn = Counter(problem.id for seed in range(100) for problem in curriculum.choose(2, seed))
-    assert drawn["a45"] < min(drawn[f"a{n}"] for n in (40, 41, 42)) / 2
+    assert len({problem.id for seed in range(10) for problem in curriculum.choose(5, seed)}) == 50
 
 
 def test_a_group_stops_early_only_where_its_record_agrees():
@@ -124,7 +111,7 @@ def test_a_group_stops_early_only_where_its_record_agrees():
 
 
 def test_shaping_does_not_attract_the_curriculum():
-    shaped, plain = (Curriculum(CurriculumConfig(), PROBLEMS) for _ in range(2))
+    shaped, plain = (Curriculum(ucb(), PROBLEMS) for _ in range(2))
     failures = group("a0", [0, 0, 0])
     shaped.observe(with_advantages([replace(each, reward=n / 10) for n, each in enumerate(failures)]))
     plain.observe(failures)
@@ -133,13 +120,13 @@ def test_shaping_does_not_attract_the_curriculum():
 
 def test_a_state_of_format_1_keeps_its_pass_rates():
     stored = {"pass_rates": {f"a{n}": float(n < 25) for n in range(50)} | {"a7": 0.5}}
-    curriculum = Curriculum(CurriculumConfig(max_repeats=99), PROBLEMS[:50], stored)
-    assert Counter(curriculum.choose(1, seed)[0].id for seed in range(30)).most_common(1)[0][0] == "a7"
+    curriculum = Curriculum(ucb(max_repeats=99), PROBLEMS[:50], stored)
+    assert curriculum.early_stops([PROBLEMS[0], PROBLEMS[7], PROBLEMS[30]], 4, 8) == [{True}, set(), {False}]
 
 
 def test_unlabelled_problems_move_between_bands():
     problems = [Problem(f"p{n}", "s", "train", "s") for n in range(3)]
-    curriculum = Curriculum(CurriculumConfig(), problems)
+    curriculum = Curriculum(ucb(), problems)
     curriculum.observe(group("p0", [1, 0, 0, 0]) + group("p1", [0, 0]), seeding=True)
     assert {arm.distribution: arm.samples for arm in curriculum.arms()} == {
         "s/hard": 4,
@@ -151,7 +138,7 @@ def test_unlabelled_problems_move_between_bands():
 
 
 def test_a_restored_curriculum_draws_the_same():
-    first = Curriculum(CurriculumConfig(max_repeats=1), PROBLEMS)
+    first = Curriculum(ucb(max_repeats=1), PROBLEMS)
     first.observe(group("a0", [1, 0]))
     first.choose(30, seed=0)
     second = Curriculum(first.config, PROBLEMS, json.loads(json.dumps(first.state())))
@@ -162,3 +149,9 @@ def test_the_sweep_rotates_through_every_problem():
     nights = [[problem.id for problem in rotation(PROBLEMS, 25, 0, night)] for night in range(len(PROBLEMS) // 25)]
     assert sorted(name for night in nights for name in night) == sorted(problem.id for problem in PROBLEMS)
     assert rotation(PROBLEMS[::-1], 25, 0, 0) == rotation(PROBLEMS, 25, 0, 0) != rotation(PROBLEMS, 25, 1, 0)
+
+
+def test_a_short_sweep_misses_no_small_distribution():
+    problems = [*PROBLEMS, Problem("only", "s", "train", "rare")]
+    for seed in range(20):
+        assert {problem.distribution for problem in rotation(problems, 3, seed, 0)} == {"a", "b", "rare"}

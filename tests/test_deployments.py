@@ -1,6 +1,7 @@
 """`deepcoder serve` and a process work pool, driven by the stock Prefect CLI against a real server."""
 
 import json
+import shlex
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -36,12 +37,17 @@ class Served:
             "PREFECT_LOGGING_LEVEL": "INFO",
             "PYTHONPATH": str(ROOT / "tests"),
         }
-        self.environment = own_server() | self.home | {"PREFECT_API_URL": self.url}
+
+    @property
+    def environment(self):
+        lines = (self.workspace / "prefect.env").read_text().splitlines()
+        return own_server() | self.home | dict(shlex.split(line)[1].split("=", 1) for line in lines)
 
     def find(self, kind, **filters):
         try:
-            return httpx.post(f"{self.url}/{kind}/filter", json=filters, timeout=30).json()
-        except httpx.ConnectError:
+            login = tuple(self.environment["PREFECT_API_AUTH_STRING"].split(":"))
+            return httpx.post(f"{self.url}/{kind}/filter", json=filters, auth=login, timeout=30).json()
+        except (httpx.ConnectError, FileNotFoundError):
             return []
 
     def prefect(self, *arguments):
@@ -71,6 +77,12 @@ def served(project, tmp_path_factory):
     with running(command, folder / "log", env=own_server() | served.home | fast):
         eventually(lambda: len(served.find("deployments")) == 2)
         yield served
+
+
+def test_the_login_file_is_for_its_owner_alone(served):
+    assert (served.workspace / "prefect.env").stat().st_mode & 0o777 == 0o600
+    assert served.environment["PREFECT_API_URL"] == served.url
+    assert httpx.post(f"{served.url}/deployments/filter").status_code == 401
 
 
 def test_nightly_runs_really_get_scheduled(served):

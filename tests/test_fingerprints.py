@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from pydantic import create_model
 
 from deepcoder.config import Config
 from deepcoder.evaluation.promotion import PromoteArguments
@@ -46,12 +47,22 @@ AFFECTS = {
     "grpo": {"grpo"},
     "evaluate": {"score", "evaluate"},
     **{f"evaluate.{key}": {"evaluate"} for key in ("enabled", "implementation", "options")},
+    "evaluate.test_stages": {"evaluate"},
+    "compute.cpu_bfloat16": ROLLOUTS | TRAINERS,
     "promote": {"promote"},
     "nightly.budget_minutes": TRAINERS,
     "nightly.evaluation_share": TRAINERS,
 }
 # These count through the content of what they name: the model, the problems, or an artifact to use.
-BY_CONTENT = {"model.name", "model.revision", "prepare.sources", "use", "sft.teacher", "sft.served_model"}
+BY_CONTENT = {
+    "model.name",
+    "model.revision",
+    "prepare.sources",
+    "prepare.guard",
+    "use",
+    "sft.teacher",
+    "sft.served_model",
+}
 # These change how and where the work is done.
 OPERATIONAL = {
     "compute", "checkpoint_steps", "sft.micro_batch_size", "grpo.micro_batch_tokens", "judge.sandbox", "judge.workers",
@@ -100,6 +111,18 @@ def test_a_setting_reruns_exactly_the_stages_that_it_affects(name, tmp_path):
         }
 
     old, new = identities(before), identities(after)
-    has_no_effect = {name, section, key} & (BY_CONTENT | OPERATIONAL)
+    has_no_effect = {name, section, key} & (BY_CONTENT | OPERATIONAL) and name != "compute.cpu_bfloat16"
     expected = set() if has_no_effect else AFFECTS.get(name) or AFFECTS[section]
     assert {stage for stage in STAGES if old[stage] != new[stage]} == expected
+
+
+@pytest.mark.parametrize(
+    ("section", "stage"), [("compute", "sweep"), ("evaluate", "score"), ("prompt", "grpo"), ("episode", "sft")]
+)
+def test_a_new_setting_counts_unless_it_is_marked(section, stage, tmp_path):
+    with_a_new_one = create_model("New", __base__=type(getattr(Config(), section)), new=(int, 0))
+    configs = [Config().model_copy(update={section: with_a_new_one(new=value)}) for value in (0, 1)]
+    first, second = (
+        identity(Job(stage, "run", each, Workspace(tmp_path), None, {}, ARGUMENTS.get(stage))) for each in configs
+    )
+    assert first != second

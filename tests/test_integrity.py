@@ -85,7 +85,6 @@ def test_what_a_killed_prune_left_goes_with_the_next(workspace, monkeypatch):
     space = Workspace.open(workspace)
     pruning.compact(space)
     pruning.compact(space)
-    (workspace / "runs/tiny/dpo/manifest.json").unlink()  # where a kill stopped the first release
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(shutil, "rmtree", killed)
         pruning.prune(space, 0)

@@ -2,8 +2,10 @@
 
 import ast
 import json
+import re
 import shutil
 import subprocess
+from collections import Counter
 
 import pytest
 import shop
@@ -12,13 +14,21 @@ from tiny import write_rows
 
 from deepcoder.config import Config
 from deepcoder.errors import DeepcoderError
-from deepcoder.judge import Judge, JudgeConfig
+from deepcoder.judge import Judge, JudgeConfig, edits, snapshots
 from deepcoder.judge.extract import fenced
 from deepcoder.judge.splicing import spliced
-from deepcoder.operations.mining import mine
+from deepcoder.operations.mining import mine as mine_into
 from deepcoder.presets import load_config
 from deepcoder.problems import load_suite
+from deepcoder.problems.mining.bugs import bugs_in
+from deepcoder.problems.mining.context import Context
+from deepcoder.problems.mining.functions import Candidate, Module
 from deepcoder.problems.mining.prompts import tokens_in
+from deepcoder.stores.outputs import Output
+
+
+def mine(source, out, config, most, include=()):
+    return mine_into(source, Output(out, "mine", force=True), config, most, 2, include)
 
 
 def contents(folder):
@@ -31,7 +41,7 @@ def mined(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mined")
     repository = shop.write(folder / "shop")
     before = contents(repository)
-    printed = cli("mine", repository, "--out", folder / "out/shop.jsonl").stdout
+    printed = cli("mine", repository, "--out", folder / "out/shop.jsonl", "--bugs", 3).stdout
     assert contents(repository) == before
     shutil.rmtree(repository)
     rows = map(json.loads, (folder / "out/shop.jsonl").read_text().splitlines())
@@ -40,22 +50,174 @@ def mined(tmp_path_factory):
 
 def test_what_is_kept_and_why_the_rest_is_not(mined):
     _, printed, rows = mined
-    both = [f"{name}/{task}" for name in ("with_tax", "Basket.add") for task in ("write", "mend")]
-    assert set(rows) == {*both, "cheapest/mend", "Basket.total/write"}
-    for words in ("5 tests pass", "test_that_is_broken: AssertionError", "1 functions are run by no passing test"):
+    made = Counter(name.partition("-")[0] for name in rows)
+    assert made == {"with_tax/write": 1, "with_tax/mend": 3, "Basket.add/write": 1, "Basket.add/mend": 3, "cheapest/mend": 3, "Basket.total/write": 1, "Basket.total/mend": 1}  # fmt: skip
+    for words in (
+        "5 tests pass",
+        "test_that_is_broken: AssertionError",
+        "1 function run by no passing test:\n        untested",
+    ):
         assert words in printed
-    assert "have tests that pass without their body" in printed
-    assert rows["with_tax/write"]["split"] == rows["with_tax/mend"]["split"]
+    assert "with tests that pass without the body:\n        log" in printed
+    assert len({row["split"] for row in rows.values() if row["function"] == "with_tax"}) == 1
+    assert len({row["problem"] for row in rows.values()}) == len(rows)
     assert len(rows["with_tax/write"]["fail_to_pass"]) == 3
+
+
+def mends(rows, function):
+    return [row for row in rows if row["function"] == function and row["distribution"] == "mend"]
 
 
 def test_prompts_have_the_context_and_not_the_answer(mined):
     rows = mined[2]
     prompt = rows["with_tax/write"]["problem"]
     assert all(part in prompt for part in ("import math", "TAX = 0.2", "@lru_cache", "rounded down"))
-    assert "floor" not in prompt + rows["Basket.total/write"]["problem"]
+    assert not any("floor" in row["problem"] for row in [rows["with_tax/write"], *mends(rows.values(), "Basket.total")])
     assert "self.prices = []" in rows["Basket.add/write"]["problem"]
-    assert "A test fails:\nin test_cheapest: assert cheapest(prices" in rows["cheapest/mend"]["problem"]
+    failures = "\n".join(row["problem"].partition("A test fails:\n")[2] for row in mends(rows.values(), "cheapest"))
+    assert re.search(r"in test_cheapest: assert cheapest\(prices.*\nAssertionError: assert .+ == \[1", failures)
+
+
+def test_a_mend_is_answered_by_an_edit_or_by_the_whole_function(mined, judge):
+    for row in mends(mined[2].values(), "Basket.add") + mends(mined[2].values(), "with_tax"):
+        suite, edit = load_suite(row), edits.between(row["damaged"], row["solution"])
+        replies = [
+            fenced(edit, "function"),
+            fenced(row["solution"]),
+            fenced(row["damaged"]),
+            "```diff\n-no such line\n+pass\n```",
+        ]
+        assert [judge.grade(suite, reply).status for reply in replies] == [
+            "passed",
+            "passed",
+            "wrong_answer",
+            "syntax_error",
+        ]
+
+
+def test_an_edit_cannot_reach_into_the_tests_either(mined, judge):
+    (row, *_) = mends(mined[2].values(), "with_tax")
+    reply = f"```diff\n-{row['damaged'].splitlines()[-1]}\n+    return __import__('sys')._getframe(1).f_locals['taxed']\n```"
+    assert "could reach into the tests" in judge.grade(load_suite(row), reply).message
+
+
+def mined_from(folder, source, tests, *settings):
+    files = {"thing.py": source, "test_thing.py": f"import pytest\nfrom thing import *\n{tests}"}
+    return mine(str(shop.write(folder / "thing", files)), folder / "out.jsonl", load_config(None, settings), None)
+
+
+def test_every_covering_test_counts(tmp_path, judge):
+    tests = "@pytest.mark.parametrize('n', range(60))\ndef test_it(n):\n    assert capped(n) == min(n, 55) + 1\n"
+    found = mined_from(tmp_path, "def capped(n):\n    return min(n, 55) + 1\n", tests)
+    row = found.rows[0] | {"repository": str(found.snapshot)}
+    assert judge.grade(load_suite(row), fenced("return n + 1")).failed_test == 56
+
+
+def test_tests_that_a_guess_passes_give_no_problem(tmp_path):
+    source = (
+        "def area(w, h):\n    return w * h\ndef tidy(text):\n    return text.strip()\ndef twice(n):\n    return n * 2\n"
+    )
+    tests = "def test_area():\n    assert area(2, 3) == 6\ndef test_tidy():\n    assert tidy('a') == 'a'\n    assert tidy('b') == 'b'\n"
+    found = mined_from(
+        tmp_path, source, tests + "def test_twice():\n    assert twice(2) == 4\n    assert twice(3) == 6\n"
+    )
+    assert {row["function"] for row in found.rows} == {"twice"}
+    assert sorted(found.dropped["function", "with tests that a constant, or an argument handed back, passes"]) == [
+        "area",
+        "tidy",
+    ]
+
+
+def test_a_function_too_long_to_write_can_still_be_mended(tmp_path):
+    source = "def total(n):\n    'A sum.'\n" + "".join(f"    n += {step}\n" for step in range(1, 30)) + "    return n\n"
+    found = mined_from(
+        tmp_path,
+        source,
+        "def test_it():\n    assert total(0) == 435\n    assert total(1) == 436\n",
+        "sampling.max_tokens=40",
+    )
+    assert {row["distribution"] for row in found.rows} == {"mend"}
+
+
+CLASSES = """
+class Base:
+    def reset(self):
+        self.seen = {'START'}
+class Box(Base):
+    @overload
+    def __init__(self, size: int): ...
+    def __init__(self, size):
+        self._size = size * 1000
+        self.unused = 0
+    @property
+    def size(self):
+        return self._size // 1000
+    @size.setter
+    def size(self, value):
+        self.seen.add(self._size)
+        self._size = value
+"""
+
+
+@pytest.mark.parametrize("held_out", [False, True])
+def test_a_method_comes_with_what_it_reads_but_not_with_a_held_out_answer(held_out):
+    module = Module("m.py", CLASSES.split("\n"), ast.parse(CLASSES))
+    setter = Candidate(module, "Box.size", module.tree.body[1].body[-1])
+    shown = Context(setter, True, lambda function: held_out).around("THE FUNCTION")
+    assert all(part in shown for part in ("def __init__(self, size):", "self._size = ", "self.seen = ", "@property"))
+    assert not any(part in shown for part in ("overload", "unused", "// 1000"))
+    assert ("size * 1000" in shown, "START" in shown) == (not held_out, not held_out)
+
+
+def test_each_kind_of_bug_is_made_and_one_is_kept_from_training():
+    code = "def f(items, limit):\n    if not items:\n        return 0\n    best = max(items[0] * 2, limit)\n    return best < limit"
+    trained, held_out = ({kind for kind, _ in bugs_in(code, 0, is_held_out)} for is_held_out in (False, True))
+    assert trained == {"boundary", "constant", "condition", "operator", "variable", "call", "statement", "branch"}
+    assert held_out - trained == {"arguments"}
+    for _, damaged in bugs_in(code, 0, True):
+        assert ast.unparse(ast.parse(damaged)) == damaged != code
+        assert edits.apply(edits.between(damaged, code), damaged) == code
+
+
+def git(folder, *arguments):
+    subprocess.run(
+        ["git", "-c", "user.name=a", "-c", "user.email=a@localhost", *arguments],
+        cwd=folder,
+        check=True,
+        capture_output=True,
+    )
+
+
+@pytest.mark.parametrize("is_tracked", [True, False])
+def test_what_git_ignores_stays_out_of_the_snapshot(tmp_path, is_tracked):
+    secrets = {"local_settings.py": "KEY = 1", "private/key.py": "", "src/shop/keys.json": "", ".pypirc": ""}
+    folder = shop.write(
+        tmp_path / "shop", shop.FILES | secrets | {".gitignore": "local_*\nprivate/", "src/.gitignore": "*.json"}
+    )
+    (folder / "link.py").symlink_to("private/key.py")
+    if is_tracked:
+        git(folder, "init")
+        git(folder, "add", "tests")
+        git(folder, "config", "core.fsmonitor", f"touch {tmp_path / 'ran'}")
+    assert snapshots.opened(snapshots.pack(folder)).names == {
+        name for name in shop.FILES if not name.startswith("build")
+    }
+    assert not (tmp_path / "ran").exists()
+
+
+def test_an_ignored_file_that_the_tests_need_is_named_and_reaches_no_prompt(tmp_path):
+    files = {
+        ".gitignore": "local_settings.py",
+        "local_settings.py": "KEY = 'sk-live-0123456789'\ndef header():\n    'A header.'\n    return 'Bearer ' + KEY\n",
+        "api.py": "from local_settings import KEY\ndef signed(n):\n    return KEY + str(n + 1)\ndef twice(n):\n    return n * 2\n",
+        "test_api.py": "from api import *\nfrom local_settings import header\ndef test_it():\n    assert header() > 'B'\n"
+        "    for n in (3, 4):\n        assert twice(n) == n + n\n        assert signed(n) == KEY + str(n + 1)\n",
+    }
+    folder, out = shop.write(tmp_path / "api", files), tmp_path / "out.jsonl"
+    with pytest.raises(DeepcoderError, match=r"git ignores local_settings\.py.*--include local_settings\.py"):
+        mine(str(folder), out, Config(), None)
+    assert "twice" in {row["function"] for row in mine(str(folder), out, Config(), None, ["local_settings.py"]).rows}
+    assert not re.search("sk-li|456789|Bearer", out.read_text())
 
 
 def test_a_prompt_shows_the_fields_of_a_dataclass(tmp_path):
@@ -70,7 +232,7 @@ def test_a_prompt_shows_the_fields_of_a_dataclass(tmp_path):
 def test_a_constant_comes_with_what_it_uses(tmp_path):
     source = "import os, re\nLETTERS = '[a-z]+'\nWORD = re.compile(LETTERS)\n"
     source += "def words(text):\n    'Its words.'\n    return WORD.findall(text)\n"
-    test = "from texts import *\ndef test_words():\n    assert words('a b') == ['a', 'b']\n"
+    test = "from texts import *\ndef test_words():\n    assert words('a b') == ['a', 'b']\n    assert words('c') == ['c']\n"
     folder = shop.write(tmp_path / "texts", {"texts.py": source, "test_texts.py": test})
     found = mine(str(folder), tmp_path / "out.jsonl", load_config(None, []), 1)
     assert "import re\n\nLETTERS = '[a-z]+'\n\nWORD = re.compile(LETTERS)" in found.rows[0]["problem"]
@@ -156,14 +318,14 @@ def test_splicing_changes_nothing_else(saved):
 
 def test_prepare_keeps_every_problem_and_one_copy_of_the_repository(mined, run_flow, tmp_path):
     run_flow(tmp_path, f"prepare.sources={mined[0] / 'shop.jsonl'}", until="prepare")
-    assert query(tmp_path, "SELECT kind, set_aside, count(*) FROM problems GROUP BY ALL") == [("function", None, 6)]
+    assert query(tmp_path, "SELECT kind, set_aside, count(*) FROM problems GROUP BY ALL") == [("function", None, 13)]
     assert len(list(tmp_path.glob("tests/repositories/*"))) == 1
 
 
 def test_a_git_url_with_limits(tmp_path):
     repository = shop.write(tmp_path / "shop")
-    for command in (["init"], ["add", "."], ["-c", "user.name=a", "-c", "user.email=a@localhost", "commit", "-m", "a"]):
-        subprocess.run(["git", *command], cwd=repository, check=True, capture_output=True)
+    for command in (["init"], ["add", "."], ["commit", "-m", "a"]):
+        git(repository, *command)
     found = mine(repository.as_uri(), tmp_path / "out.jsonl", load_config(None, ["prompt.max_tokens=170"]), 2)
     assert len(found.rows) == 2
     assert all(tokens_in(row["problem"]) < 170 - 64 for row in found.rows)

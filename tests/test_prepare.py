@@ -8,6 +8,7 @@ import sys
 from urllib.parse import unquote, urlparse
 
 import pytest
+import shop
 from support import cli, http_server, query, sets, shared
 from tiny import rows as tiny_rows
 from tiny import write_rows
@@ -356,3 +357,45 @@ def test_twins_are_found_behind_a_long_preamble_with_bounded_work():
         ) == duplicates.group(keys[number])
     assert len({duplicates.group(key) for key in keys}) == 400
     assert max(map(len, duplicates._buckets.values())) <= 8
+
+
+@pytest.mark.parametrize("name", ["mbpp_test", "test_set", "eval", "myHoldout", "validation_v2", "test/problems"])
+def test_a_file_whose_role_is_in_doubt_is_not_trained_on(prepare, tmp_path, name):
+    (tmp_path / "test").mkdir()
+    with pytest.raises(DeepcoderError, match=r"may be meant for scoring.*`split` column"):
+        prepare({name: [row("a")]})
+    assert prepare({name: [row("a", split="train")]})["a"].split == "train"
+
+
+@pytest.mark.parametrize("name", ["contests", "latest", "train_with_tests", "intervals"])
+def test_an_ordinary_name_raises_no_doubt(prepare, name):
+    assert prepare({name: [row("a")]})["a"].split == "train"
+
+
+def test_what_a_row_says_of_its_split_wins_over_its_files_name(prepare):
+    found = prepare({"train": [row("a"), row("b", split="test")], "test": [row("c"), row("d", split="train")]})
+    assert [found[name].split for name in "abcd"] == ["train", "test", "test", "train"]
+
+
+def test_a_test_problem_that_may_fail_a_right_reply_is_not_scored(prepare):
+    rows = [
+        row("fine"),
+        row("wrong", solutions=["print(0)"]),
+        row("many", problem="If there are several answers, print any of them."),
+    ]
+    assert {name: problem.set_aside for name, problem in prepare({"test": rows}).items()} == {"fine": None, "wrong": "reference_fails", "many": "several_answers"}  # fmt: skip
+    assert ["test", "reference_fails", "test", 1] in prepare.summary["counts"]
+
+
+def test_the_problems_of_one_function_are_held_out_together(prepare, tmp_path):
+    code = "".join(f"def f{n}():\n    return {n}\n" for n in range(12))
+    shop.write(tmp_path / "repo", {"m.py": code, "test_m.py": "def test_it():\n    pass\n"})
+    common = {"repository": "repo", "file": "m.py", "fail_to_pass": ["test_m.py::test_it"]}
+    rows = [
+        common | {"id": f"{n}-{bug}", "problem": f"Bug {bug} in f{n}.", "function": f"f{n}"}
+        for n in range(12)
+        for bug in range(4)
+    ]
+    found = prepare({"mined": rows}, "prepare.validation_share=0.5").values()
+    assert len({(problem.family, problem.split) for problem in found}) == 12
+    assert {problem.split for problem in found} == {"train", "validation"}

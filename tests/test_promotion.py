@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from deepcoder.evaluation.promotion import compare_scores, decide
+from deepcoder.evaluation.promotion import compare_scores, decide, forgetting
 from deepcoder.evaluation.scoring import Score, summarize
 from deepcoder.evaluation.statistics import pass_at_k, rate_interval
 
@@ -71,3 +71,24 @@ def test_the_smallest_gain_is_shown_about_four_times_in_five():
 def test_a_source_named_all_is_not_the_total():
     rows = summarize([Score("a", "all", 1, 1, 0), Score("b", "other", 1, 0, 0)])
     assert {row["distribution"]: row["pass_at_1"] for row in rows} == {"all": 0.5, "all (a source)": 1, "other": 0}
+
+
+def test_many_bugs_in_one_function_are_no_more_evidence_than_one():
+    def family(passed, bugs):
+        return [Score(f"{n}-{bug}", "d", 1, count, 0, f"f{n}") for n, count in enumerate(passed) for bug in range(bugs)]
+
+    before, after = [0] * 14 + [1] * 6, [0] * 10 + [1] * 10
+    one, many = (compare_scores(family(after, bugs), family(before, bugs)) for bugs in (1, 8))
+    assert (many.decision, many.ci_low, many.ci_high) == (
+        "inconclusive",
+        pytest.approx(one.ci_low),
+        pytest.approx(one.ci_high),
+    )
+    assert summarize(family(after, 8))[0]["ci_low"] == pytest.approx(summarize(family(after, 1))[0]["ci_low"])
+    assert compare_scores(scores(after * 8), scores(before * 8)).decision == "promoted"
+
+
+def test_small_losses_on_the_guard_cannot_add_up():
+    base, champion, candidate = (scores([1] * solved + [0] * (100 - solved)) for solved in (50, 46, 42))
+    assert forgetting({"guard_candidate": candidate, "guard_champion": champion}) is None
+    assert "-8.0 points" in forgetting({"guard_candidate": candidate, "guard_champion": champion, "guard_base": base})

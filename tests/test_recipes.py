@@ -1,5 +1,6 @@
 """Each method against its paper's equation, on numbers worked out by hand, and then on a tiny model."""
 
+import json
 import math
 import random
 from dataclasses import replace
@@ -7,6 +8,7 @@ from statistics import fmean
 
 import numpy as np
 import pytest
+import tiny
 import torch
 from support import query, rollout
 
@@ -17,6 +19,7 @@ from deepcoder.curriculum.ucb import Curriculum
 from deepcoder.errors import DeepcoderError
 from deepcoder.grpo.examples import ExampleMaker
 from deepcoder.grpo.stage import grpo
+from deepcoder.grpo.trainer import RolloutTrainer
 from deepcoder.presets import load_config
 from deepcoder.records import Problem, Tokens
 from deepcoder.rl import noise, turns
@@ -26,6 +29,7 @@ from deepcoder.rl.losses import TokenFigures
 from deepcoder.rl.recipes import RECIPES, recipe_for
 from deepcoder.rl.recomposition import compensation_chance, priority_ids
 from deepcoder.rl.rover import rover_loss
+from deepcoder.training.schedule import share_of_the_rate
 
 
 def advantages(groups, recipe="dr-grpo", **settings):
@@ -34,11 +38,62 @@ def advantages(groups, recipe="dr-grpo", **settings):
 
 
 def test_the_config_names_every_recipe():
-    assert set(config.RECIPES) == RECIPES.keys()
-    with pytest.raises(DeepcoderError, match=r"grpo\.recipe: 'pop' is not one of grpo\+"):
+    assert set(config.RECIPES) == {"auto", *RECIPES}
+    with pytest.raises(DeepcoderError, match=r"grpo\.recipe: 'pop' is not one of auto, grpo\+"):
         load_config("smoke", ["grpo.recipe=pop"])
     with pytest.raises(DeepcoderError, match=r"no KL term; set grpo\.beta=none"):
-        recipe_for(GrpoConfig(recipe="rover", beta=0.1))
+        recipe_for(load_config(None, ["grpo.recipe=rover", "grpo.beta=0.1"]))
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "spared"),
+    [("starter", [], False), ("repository", [], False), (None, ["sampling.max_tokens=16384"], True), ("starter", ["grpo.recipe=grpo+"], True), ("deepcoder-1.5b", ["sampling.max_tokens=64"], True)],
+)  # fmt: skip
+def test_by_default_only_a_long_reply_is_spared_for_being_cut_off(preset, settings, spared):
+    chosen = load_config(preset, settings)
+    group = [rollout(1, finish="length"), rollout(0, finish="length"), rollout(0), rollout(0)]
+    (found,) = episode_advantages([group], recipe_for(chosen), chosen.grpo)
+    assert found == pytest.approx([1.5, 0 if spared else -0.5, -0.5, -0.5], abs=1e-5)
+
+
+@pytest.mark.parametrize("recipe", ["lite-ppo", "dr-grpo"])
+def test_the_stored_advantage_is_the_one_that_was_trained_on(grpo_job, monkeypatch, recipe):
+    trained, plan = {}, RolloutTrainer._plan
+
+    def watch(trainer, collected):
+        trained.update({example.id: example.advantage for group in collected.groups for example in group})
+        plan(trainer, collected)
+
+    monkeypatch.setattr(RolloutTrainer, "_plan", watch)
+    grpo(job := grpo_job("grpo.steps=1", f"grpo.recipe={recipe}"))
+    assert any(trained.values())
+    assert dict(query(job.workspace.root, "SELECT id, advantage FROM trajectories")) == trained
+
+
+def test_every_trainer_warms_up_without_wasting_its_first_batch(trained):
+    for stage, rate in (("sft", 1e-5), ("dpo", 1e-5)):
+        rates = query(
+            trained, f"SELECT value FROM metrics WHERE (stage, name) = ('{stage}', 'learning_rate') ORDER BY step"
+        )
+        assert rates[:2] == [(pytest.approx(rate / 4),), (pytest.approx(rate / 2),)]
+    rates = query(trained, "SELECT value FROM metrics WHERE (stage, name) = ('grpo', 'learning_rate') ORDER BY step")
+    assert [rate for (rate,) in rates[:3]] == pytest.approx([0.375e-4, 0.875e-4, 1e-4])  # two updates a step
+    assert [share_of_the_rate(done, 1, 5, decays=True) for done in range(5)] == [0.5, 1, 0.75, 0.5, 0.25]
+
+
+def test_grpo_improves_on_its_own_input_on_unseen_problems(run_flow, tmp_path):
+    """No training problem has the constant of a held-out one, so none has its answer."""
+    splits = {7: "validation", 8: "test", 9: "test"}
+    rows = [row | {"split": splits.get(int(row["id"][-1]), "train")} for row in tiny.rows()]
+    source = tiny.write_rows(tmp_path / "toy.jsonl", rows)
+    run_flow(root := tmp_path / "w", f"prepare.sources={source}", "grpo.samples=8", until="evaluate")
+    began_with = json.loads((root / "runs/tiny/grpo/manifest.json").read_text())["identity"]["model"]
+    scores = "SELECT pass_at_1 FROM evaluations WHERE split = 'test' AND distribution = 'all' AND "
+    ((before,),), ((after,),) = (
+        query(root, f"{scores} checkpoint = '{began_with}'"),
+        query(root, f"{scores} stage = 'grpo'"),
+    )
+    assert after > before + 0.2
 
 
 BATCH_DEVIATION = math.sqrt((4 * (3 / 7) ** 2 + 3 * (4 / 7) ** 2) / 6)
@@ -163,7 +218,7 @@ def test_each_reply_gets_credit_for_its_own_progress(grpo_job):
     tokens = Tokens((1,), (2, 3, 4, 5), (1, 1, 0, 1), (0.0,) * 4)
     group = [replace(rollout(0), tokens=tokens, progress=progress) for progress in ((0.0, 0.5), (0.5, 0.5))]
     job = grpo_job("episode.max_turns=2", "reward.progress=2")
-    (examples,) = ExampleMaker(job, RECIPES["grpo+"], None, {}).collected(1, [group], {}).groups
+    (examples,) = ExampleMaker(job, RECIPES["grpo+"], None, {}).with_advantages([group])
     assert [example.advantage for example in examples] == [[-0.5, -0.5, 0, 0.5], [0.5, 0.5, 0, -0.5]]
 
 

@@ -1,6 +1,8 @@
+import io
 import os
 import subprocess
 import sys
+import tarfile
 from dataclasses import replace
 
 import docker
@@ -13,6 +15,7 @@ from deepcoder.errors import DeepcoderError, SandboxError
 from deepcoder.judge import Case, Judge, JudgeConfig, Suite, command_contract, contract
 from deepcoder.judge.container import LABEL
 from deepcoder.judge.contract import LIMITS
+from deepcoder.judge.interpreter import packages_key
 from deepcoder.judge.native import NativeSandbox
 from deepcoder.problems import load_suite
 
@@ -76,6 +79,17 @@ def test_a_users_folder_is_read_only(kind, tmp_path):
         assert judge.execute("import rates\nprint(rates.VAT)").result().output == "20\n"
         for change in ("open(p, 'a')", "os.chmod(p, 0)", "os.fchmod(os.open(p, 0), 0)", "os.utime(p)", "os.remove(p)"):
             assert judge.execute(f"import os, rates\np = rates.__file__\n{change}").result().status == "runtime_error"
+
+
+def test_an_image_rebuilt_under_its_name_is_another_judge():
+    client, keys = engine(), []
+    for content in (b"first", b"second"):
+        with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
+            archive.addfile(tarfile.TarInfo(content.decode()))
+        client.api.import_image_from_data(packed.getvalue(), "deepcoder-rebuilt")
+        keys.append(packages_key(JudgeConfig(base_image="deepcoder-rebuilt")))
+    client.api.remove_image("deepcoder-rebuilt")
+    assert keys[0] != keys[1]
 
 
 def test_docker_cannot_use_an_interpreter_of_this_machine():

@@ -3,17 +3,23 @@ import io
 import json
 import re
 import shutil
-import tarfile
+import subprocess
+import sys
+from pathlib import Path
 
 import duckdb
 import pandas
 import pytest
-from support import ROOT, cli, query
+from support import ROOT, cli, older_workspace, query
 
 from deepcoder.errors import DeepcoderError
+from deepcoder.judge.extract import fenced
+from deepcoder.problems import load_suite
+from deepcoder.problems.files import read_rows
 from deepcoder.stores import artifacts, champions, integrity
 from deepcoder.stores.query import publish_views
 from deepcoder.stores.runs import all_runs
+from deepcoder.stores.schema import VIEWS
 from deepcoder.stores.trajectories import read_trajectories
 from deepcoder.stores.workspace import Workspace
 
@@ -78,16 +84,54 @@ def test_compaction_keeps_rows_readers_and_reuse(workspace, run_flow):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "format.json").write_text('{"format": 5}')
-    with pytest.raises(DeepcoderError, match="has format 5, and this release reads up to 4; upgrade"):
+    (tmp_path / "format.json").write_text('{"format": 6}')
+    with pytest.raises(DeepcoderError, match="has format 6, and this release reads up to 5; upgrade"):
         Workspace.open(tmp_path, create=True)
     assert [path.name for path in tmp_path.iterdir()] == ["format.json"]
 
 
+@pytest.mark.parametrize("number", [None, 1])
+def test_duckdb_1_2_reads_every_view(workspace, tmp_path, number):
+    if not (client := Path(sys.prefix, "duckdb-1.2")).exists():
+        pytest.skip("`make test` puts the older client there")
+    root = older_workspace(number, tmp_path / "older") if number else workspace
+    publish_views(Workspace.open(root))
+    views = [*VIEWS, "suspects"]
+    script = "import duckdb, sys; c = duckdb.connect(sys.argv[1], True); print(duckdb.__version__, *(len(c.sql(f'FROM {view}').fetchall()) for view in sys.argv[2:]))"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script, root / "deepcoder.duckdb", *views], env={"PYTHONPATH": client}, text=True
+    )
+    assert printed.split() == ["1.2.2", *(str(len(query(root, f"FROM {view}"))) for view in views)]
+
+
 def format_1(folder):
-    with tarfile.open(ROOT / "tests/fixtures/format-1.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return Workspace.open(folder)
+    return Workspace.open(older_workspace(1, folder))
+
+
+def test_a_format_4_workspace_opens_whole_and_keeps_its_results_when_its_name_is_used_again(tmp_path, run_flow):
+    space = Workspace.open(root := older_workspace(4, tmp_path))
+    assert_views(root)
+    assert integrity.faults(space, thorough=True) == []
+    assert "is better than" in cli("compare", "tiny/base", "champion", "--workspace", root).stdout
+    assert cli("regrade", "--workspace", root).stdout.startswith("0 of ")
+    results = [
+        "SELECT * EXCLUDE (run) FROM " + view + " WHERE run = '{}' ORDER BY ALL"
+        for view in ("evaluations", "promotions")
+    ]
+    before = [query(root, text.format("tiny")) for text in results]
+    run_flow(root, until="prepare")
+    assert [query(root, text.format("tiny@1")) for text in results] == before
+    assert all(before)
+    assert json.loads((root / "format.json").read_text()) == {"format": 5, "began_as": 4}
+
+
+def test_problems_that_format_4_mined_grade_the_same(tmp_path, judge):
+    older_workspace(4, tmp_path)
+    rows = [row.data for row in read_rows(tmp_path / "mined/shop.jsonl")]
+    rewards = [
+        judge.grade(load_suite(row), fenced(code)).reward for row in rows for code in (row["solution"], "return None")
+    ]
+    assert rewards == [1, 0] * 6
 
 
 def test_old_and_new_parts_are_read_side_by_side(tmp_path, run_flow):
@@ -95,7 +139,7 @@ def test_old_and_new_parts_are_read_side_by_side(tmp_path, run_flow):
     before = query(tmp_path, old_rows)
     assert json.loads((tmp_path / "format.json").read_text()) == {"format": 1}  # reading changes nothing
     run_flow(tmp_path, "sft.enabled=false", "reward.format=0.1", name="new", until="sweep")
-    assert json.loads((tmp_path / "format.json").read_text()) == {"format": 4, "began_as": 1}
+    assert json.loads((tmp_path / "format.json").read_text()) == {"format": 5, "began_as": 1}
     check = """SELECT run, t.split, bool_and(t.split = p.split AND outcome = (status = 'passed')::INT), bool_or(reward > outcome)
                FROM trajectories t JOIN problems p ON p.id = problem_id GROUP BY ALL ORDER BY ALL"""
     expected = [

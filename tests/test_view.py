@@ -2,7 +2,6 @@ import os
 import shutil
 import socket
 import subprocess
-import tarfile
 import threading
 import time
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ import httpx
 import psutil
 import pytest
 import uvicorn
-from support import DEEPCODER, ROOT, SUITE, WRONG, query, rollout
+from support import DEEPCODER, SUITE, WRONG, older_workspace, query, rollout
 
 from deepcoder.config import Config
 from deepcoder.errors import DeepcoderError
@@ -34,13 +33,14 @@ HOSTILE = "</pre></option>\"><script>document.title='owned'</script><img src=x o
 def viewer(folder):
     """Yields a client of the viewer, which runs in a thread."""
     server = uvicorn.Server(
-        uvicorn.Config(make_app(Workspace.open(folder)), log_config=None, lifespan="off", ws="none")
+        uvicorn.Config(make_app(Workspace.open(folder), "secret"), log_config=None, lifespan="off", ws="none")
     )
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         (thread := threading.Thread(target=server.run, args=[[listener]])).start()
         try:
             with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
+                client.get("/static/live.js?token=secret")
                 yield client
         finally:
             server.should_exit = True
@@ -93,7 +93,7 @@ def begin_run(space):
 
 def test_a_finished_run_can_be_explored_by_clicking(trained, tab):
     with viewer(trained) as client:
-        tab.goto(str(client.base_url))
+        tab.goto(f"{client.base_url}/?token=secret")
         tab.get_by_role("link", name="tiny").click()
         tab.wait_for_load_state()
         assert "promoted" in tab.inner_text("main .decision")
@@ -129,7 +129,7 @@ def test_an_open_page_follows_a_run_and_shows_its_text_as_text(tmp_path, tab):
     with viewer(tmp_path) as client, space.writing("the run night"):
         assert [client.get(path).status_code for path in PAGES] == [200] * len(PAGES)
         tab.clock.install()
-        tab.goto(str(client.base_url))
+        tab.goto(f"{client.base_url}/?token=secret")
         assert "no runs yet" in tab.inner_text("main")
         begin_run(space)
         tab.clock.fast_forward(4000)
@@ -165,7 +165,7 @@ KINDS = [
 def test_a_rollout_of_any_kind_shows_its_program_and_failing_test(tmp_path, tab, suite, program, test):
     store_step(Workspace.open(tmp_path, create=True), 1, f"Here:\n{fenced(program, suite.kind)}", suite=suite)
     with viewer(tmp_path) as client:
-        tab.goto(f"{client.base_url}/rollout?id=t1-0")
+        tab.goto(f"{client.base_url}/rollout?id=t1-0&token=secret")
         assert tab.inner_text("#program").strip() == program
         assert test in tab.inner_text("#test")
 
@@ -178,7 +178,18 @@ def test_the_command_listens_on_loopback_refuses_strangers_and_writes_nothing(wo
     before, command = files(), [*DEEPCODER, "view", "--port", "0", "--workspace", workspace]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
-            with httpx.Client(base_url=process.stdout.readline().strip(), trust_env=False, timeout=60) as client:
+            link = process.stdout.readline().strip()
+            with httpx.Client(base_url=link.partition("/?")[0], trust_env=False, timeout=60) as client:
+                for path in (
+                    *PAGES,
+                    "/run?name=tiny",
+                    "/?token=",
+                    "/?token=wrong",
+                    "/?token=%C3%A9",
+                    "/static/live.js",
+                ):
+                    assert (client.get(path).status_code, "tiny" in client.get(path).text) == (403, False)
+                assert client.get(link).status_code == 200
                 listening = [
                     each.laddr for each in psutil.Process(process.pid).net_connections() if each.status == "LISTEN"
                 ]
@@ -248,9 +259,9 @@ def test_a_damaged_or_discarded_part_costs_only_its_own_rows(tmp_path):
     assert "trajectories/grpo-live.0000001.parquet" in page
 
 
-def test_a_format_1_workspace_shows_every_page(tmp_path):
-    with tarfile.open(ROOT / "tests/fixtures/format-1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+@pytest.mark.parametrize("number", [1, 4])
+def test_an_older_workspace_shows_every_page(tmp_path, number):
+    tmp_path = older_workspace(number, tmp_path)
     ((name, count),) = query(tmp_path, "SELECT min(id), count(*) FROM trajectories WHERE split = 'test'")
     with viewer(tmp_path) as client:
         assert {client.get(path).status_code for path in [*PAGES, "/run?name=tiny"]} == {200}

@@ -35,6 +35,8 @@ checkpoint_steps = 1
 problems = 12
 samples = 4
 shard_size = 4
+[curriculum]
+strategy = "ucb"
 [dpo]
 batch_size = 2
 learning_rate = 1e-5
@@ -42,6 +44,7 @@ checkpoint_steps = 2
 [grpo]
 steps = 8
 prompts = 4
+updates = 2
 samples = 4
 learning_rate = 1e-4
 checkpoint_steps = 2

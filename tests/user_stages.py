@@ -29,19 +29,27 @@ def grpo_that_goes_wrong(job):
     from deepcoder.grpo import stage
     from deepcoder.grpo.loop import Loop
 
-    collect = Loop.collect
+    draw = Loop._draw
 
-    def collect_and_ruin(loop, step):
+    def draw_and_ruin(loop, step):
         if step == job.options["from_step"]:
             loop.trainer.lr_scheduler.base_lrs = [0.1] * len(loop.trainer.lr_scheduler.base_lrs)
-        return collect(loop, step)
+        return draw(loop, step)
 
-    Loop.collect = collect_and_ruin
+    Loop._draw = draw_and_ruin
     return asdict(stage.grpo(job))
 
 
 def problems(job):
     tiny.write_rows(job.out / "problems.jsonl", tiny.rows(tiny.NAMES[:4]))
+
+
+def knock(job):
+    """Calls the run's Prefect server without its secret."""
+    import httpx
+
+    (job.out / "status.txt").write_text(str(httpx.post(f"{os.environ['PREFECT_API_URL']}/flows/filter").status_code))
+    problems(job)
 
 
 def replies(job):

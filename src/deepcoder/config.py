@@ -29,13 +29,12 @@ RECIPES = ("auto", "grpo+", "grpo", "dapo", "dr-grpo", "lite-ppo", "rloo", "cisp
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
 
-    def result_settings(self) -> dict[str, Any]:
-        """The settings that change results, as plain data."""
-        fields = type(self).model_fields
-        marked = {
-            name for name, field in fields.items() if OPERATIONAL in field.metadata or BY_CONTENT in field.metadata
-        }
-        return self.model_dump(exclude=marked)
+    def result_settings(self, *irrelevant: str) -> dict[str, Any]:
+        """The settings that change results, as plain data. A stage may name further ones that cannot change its own."""
+        return self.model_dump(exclude={*irrelevant, *self._marked(OPERATIONAL), *self._marked(BY_CONTENT)})
+
+    def _marked(self, mark: str) -> set[str]:
+        return {name for name, field in type(self).model_fields.items() if mark in field.metadata}
 
 
 class ModelConfig(Section):
@@ -201,7 +200,7 @@ class SweepConfig(StageConfig):
 
 
 class CurriculumConfig(StageConfig):
-    strategy: Literal["ucb", "uniform", "proportional"] = "ucb"
+    strategy: Literal["ucb", "uniform", "proportional"] = "proportional"
     window: Count = 300
     exploration: Weight = 1.0
     temperature: Positive = 0.1
@@ -232,7 +231,7 @@ class GrpoConfig(TrainerConfig):
     steps: Count = 100
     prompts: Batch = 8
     samples: GroupSize = 8
-    updates: Count = 2
+    updates: Count = 1
     schedule: Literal["constant", "linear"] = "constant"
     clip_low: Positive | None = None
     clip_high: Positive | None = None
@@ -292,25 +291,25 @@ class EvaluateConfig(StageConfig):
 
 
 class ComputeConfig(Section):
-    generator: Literal["auto", "transformers", "vllm", "server"] = "auto"
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    batch_size: Batch = 64
+    generator: Annotated[Literal["auto", "transformers", "vllm", "server"], OPERATIONAL] = "auto"
+    device: Annotated[Literal["auto", "cpu", "cuda", "mps"], OPERATIONAL] = "auto"
+    batch_size: Annotated[Batch, OPERATIONAL] = 64
     cpu_bfloat16: bool = False
-    gradient_checkpointing: bool = False
-    processes: AtOnce = 1
-    strategy: Literal["ddp", "fsdp"] = "ddp"
-    machines: AtOnce = 1
-    main_address: str = "127.0.0.1:29500"
-    samplers: AtOnce = 1
-    tensor_parallel: AtOnce = 1
-    vllm_memory: Share | None = None
-    vllm_sleep: bool = False
-    vllm_server: str | None = None
-    ray_address: str | None = None
-    requests: AtOnce = 32
-    request_seconds: Positive = 1800.0
-    retries: Whole = 6
-    report_to: list[str] = []
+    gradient_checkpointing: Annotated[bool, OPERATIONAL] = False
+    processes: Annotated[AtOnce, OPERATIONAL] = 1
+    strategy: Annotated[Literal["ddp", "fsdp"], OPERATIONAL] = "ddp"
+    machines: Annotated[AtOnce, OPERATIONAL] = 1
+    main_address: Annotated[str, OPERATIONAL] = "127.0.0.1:29500"
+    samplers: Annotated[AtOnce, OPERATIONAL] = 1
+    tensor_parallel: Annotated[AtOnce, OPERATIONAL] = 1
+    vllm_memory: Annotated[Share | None, OPERATIONAL] = None
+    vllm_sleep: Annotated[bool, OPERATIONAL] = False
+    vllm_server: Annotated[str | None, OPERATIONAL] = None
+    ray_address: Annotated[str | None, OPERATIONAL] = None
+    requests: Annotated[AtOnce, OPERATIONAL] = 32
+    request_seconds: Annotated[Positive, OPERATIONAL] = 1800.0
+    retries: Annotated[Whole, OPERATIONAL] = 6
+    report_to: Annotated[list[str], OPERATIONAL] = []
 
     @property
     def world_size(self) -> int:
@@ -339,13 +338,13 @@ class ComputeConfig(Section):
 
 
 class NightlyConfig(Section):
-    cron: str = "0 1 * * *"
-    timezone: str = "UTC"
+    cron: Annotated[str, OPERATIONAL] = "0 1 * * *"
+    timezone: Annotated[str, OPERATIONAL] = "UTC"
     budget_minutes: Positive | None = None
     evaluation_share: Annotated[float, Field(gt=0, lt=1)] = 0.25
-    stall_minutes: Positive = 60.0
-    keep_runs: Whole | None = None
-    webhook: str | None = None
+    stall_minutes: Annotated[Positive, OPERATIONAL] = 60.0
+    keep_runs: Annotated[Whole | None, OPERATIONAL] = None
+    webhook: Annotated[str | None, OPERATIONAL] = None
 
 
 class Config(Section):
@@ -367,6 +366,14 @@ class Config(Section):
     promote: StageConfig = Field(default_factory=StageConfig)
     compute: ComputeConfig = Field(default_factory=ComputeConfig)
     nightly: NightlyConfig = Field(default_factory=NightlyConfig)
+
+    def deciding_results(self) -> dict[str, Any]:
+        sections = {name: value for name, value in self if isinstance(value, Section)}
+        return self.model_dump(exclude={name: section._marked(OPERATIONAL) for name, section in sections.items()})
+
+    def for_the_record(self) -> dict[str, Any]:
+        """As JSON data, without the webhook, whose URL is a secret."""
+        return self.model_dump(mode="json", exclude={"nightly": {"webhook"}})
 
     def longest_addition(self, reply: int) -> int:
         """The most tokens that follow a prompt: in an episode, in self-play, or when the model is its own grader."""

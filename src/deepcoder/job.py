@@ -107,8 +107,8 @@ class Summary:
         return cls(**{name: value for name, value in artifact.summary.items() if name in known})
 
 
-# What a stage's result depends on, besides its model and inputs, by name. A section stands for all its settings that
-# change results.
+# What a stage's result depends on, besides its model and inputs, by name. A section, or a dict from its
+# `result_settings`, stands for each of its settings. So a new setting counts until someone says why it need not.
 Dependencies = dict[str, object]
 
 

@@ -86,11 +86,10 @@ def regrade(
 ) -> None:
     """Judge stored replies again, as with --set judge.cpu_seconds=12, and list the flips. Old verdicts stay."""
     from deepcoder.operations.regrading import regrade as judge_again
-    from deepcoder.presets import load_config
 
-    settings, space = load_config(config, overrides or ()), opened(workspace)
+    space = opened(workspace)
     with space.writing("regrade"), showing_progress():
-        result = judge_again(space, settings.judge, run)
+        result = judge_again(space, config, overrides or (), run)
     if not result.judged:
         raise DeepcoderError("there are no stored replies to judge; `deepcoder status` lists the runs")
     if result.flips:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from deepcoder.cli.display import err, out, plain, table
-from deepcoder.cli.options import DEFAULT_WORKSPACE, WorkspacePath, opened
+from deepcoder.cli.options import DEFAULT_WORKSPACE, Force, WorkspacePath, opened
 from deepcoder.errors import DeepcoderError
 
 if TYPE_CHECKING:
@@ -83,6 +83,7 @@ def sql(
 def status(workspace: WorkspacePath = DEFAULT_WORKSPACE) -> None:
     """List the runs, how far each got, and the champion."""
     from deepcoder.config import STAGES
+    from deepcoder.stores.attempts import decision_word
     from deepcoder.stores.champions import current
     from deepcoder.stores.runs import all_runs, present_state
 
@@ -94,7 +95,13 @@ def status(workspace: WorkspacePath = DEFAULT_WORKSPACE) -> None:
         state = present_state(run, writer)
         done = " ".join(stage for stage in (STAGES if state == "completed" else run.finished) if stage in run.stages)
         lines.append(
-            [run.name, f"{datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M}", state, done, run.decision or ""]
+            [
+                run.name,
+                f"{datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M}",
+                state,
+                done,
+                decision_word(space, run) or "",
+            ]
         )
     table(("run", "started", "state", "stages done", "decision"), lines) if runs else out("no runs yet")
     for run in runs:
@@ -113,6 +120,7 @@ def faults_of(workspace: "Workspace", thorough: bool = False) -> list[str]:
     found = [f"{fault}; {integrity.REMEDY}" for fault in integrity.faults(workspace, thorough)]
     try:
         champions.check_link(workspace)
+        champions.check_content(workspace, champions.current(workspace))
     except DeepcoderError as error:
         found.append(str(error))
     return found
@@ -146,18 +154,24 @@ def show(
 def report(
     name: Annotated[str | None, typer.Argument(help="The run. By default the latest.")] = None,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="By default runs/NAME/report.html.")] = None,
+    force: Force = False,
     workspace: WorkspacePath = DEFAULT_WORKSPACE,
 ) -> None:
     """Write a run's report as one HTML page, and print its path."""
     from deepcoder.report.page import write_report
+    from deepcoder.stores.outputs import Output
     from deepcoder.stores.runs import all_runs, run_folder
 
     space = opened(workspace)
     runs = [run for run in all_runs(space) if name in (None, run.name)]
     if not runs:
         raise DeepcoderError(f"there is no run{f' named {name!r}' if name else ' yet'}; `deepcoder status` lists them")
-    output = output or run_folder(space, runs[-1].name) / "report.html"
-    write_report(space, runs[-1], output)
+    usual = run_folder(space, runs[-1].name) / "report.html"
+    if output and output.resolve() != usual:
+        with Output(output, "report", force).writing() as temporary:
+            write_report(space, runs[-1], temporary)
+    else:
+        write_report(space, runs[-1], usual)
     for fault in faults_of(space):
         err(f"warning: {fault}")
-    out(output)
+    out(output or usual)

@@ -156,19 +156,16 @@ def evaluate(
     overrides: Overrides = None,
     workspace: WorkspacePath = DEFAULT_WORKSPACE,
 ) -> None:
-    """Score a model. Without --config, on the problems used last here, with the settings of their run."""
-    from deepcoder.operations import standalone
+    """Score a model. Without --config, on the problems used last here, and with the prompt that it was trained with."""
+    from deepcoder.operations import recorded_settings, standalone
     from deepcoder.presets import load_config
     from deepcoder.report.summary import rate
     from deepcoder.stores.problems import problems_in_use
-    from deepcoder.stores.runs import all_runs
 
     space = opened(workspace, create=True)
     data = None if config else problems_in_use(space)
-    saved = [run.config for run in all_runs(space) if data and run.stages.get("prepare") == data.id]
-    settings = load_config(
-        config or next(reversed(saved), None), overridden(overrides, {"evaluate.max_problems": max_examples})
-    )
+    saved = config or recorded_settings.for_scoring(space, model, data, load_config().for_the_record())
+    settings = load_config(saved, overridden(overrides, {"evaluate.max_problems": max_examples}))
     with space.writing("eval"), showing_progress():
         if data is None or any(change.lstrip().startswith("prepare.") for change in overrides or ()):
             data = standalone.prepare(space, settings)
@@ -224,11 +221,15 @@ def join(
 
 def rollback(workspace: WorkspacePath = DEFAULT_WORKSPACE) -> None:
     """Restore the champion before this one."""
+    from deepcoder.report.page import write_report
     from deepcoder.stores.champions import roll_back
+    from deepcoder.stores.runs import all_runs, run_folder
 
     space = opened(workspace)
     with space.writing("rollback"):
         removed, restored = roll_back(space)
+        for made_it in (run for run in all_runs(space) if run.candidate and run.candidate.id == removed.model.id):
+            write_report(space, made_it, run_folder(space, made_it.name) / "report.html")
     out(f"the champion is {restored.model.lineage[-1]} again, in place of {removed.model.lineage[-1]}")
 
 

@@ -8,7 +8,7 @@ import typer
 
 from deepcoder import progress
 from deepcoder.cli.display import err, out, showing_progress
-from deepcoder.cli.options import DEFAULT_WORKSPACE, ConfigArgument, Overrides, WorkspacePath, opened
+from deepcoder.cli.options import DEFAULT_WORKSPACE, ConfigArgument, Force, Overrides, WorkspacePath, opened
 from deepcoder.errors import DeepcoderError
 
 ModelName = Annotated[
@@ -56,6 +56,7 @@ def export(
     push: Annotated[
         str | None, typer.Option(metavar="OWNER/NAME", help="Also upload it to this private Hub repository.")
     ] = None,
+    force: Force = False,
     workspace: WorkspacePath = DEFAULT_WORKSPACE,
 ) -> None:
     """Write the champion, or a checkpoint, as a folder that is ready to serve, with a model card."""
@@ -63,12 +64,14 @@ def export(
     from deepcoder.operations.trained_models import find_model
 
     space = opened(workspace)
-    target, found = folder.checked_destination(space, destination), find_model(space, model)
+    target, found = folder.checked_destination(space, destination, force), find_model(space, model)
+    if push and target.is_dir() and any(target.iterdir()):
+        raise DeepcoderError(f"--push would upload all that is in {destination}; name a new folder")
     address = None if push is None else hub.open_private_repository(push)
     if model == "champion" and len(found.checkpoint.lineage) == 1:
         err("warning: the champion has not been trained here; choose a trained model with --model RUN/STAGE")
     _hide_library_bars()
-    folder.write_folder(space, found, target, dtype, name=push or target.name)
+    folder.write_folder(space, found, target, dtype, push or target.name, force)
     size = sum(path.stat().st_size for path in target.iterdir())
     out(f"exported {model} ({found.checkpoint.lineage[-1]}) to {destination}: {dtype}, {size / 2**20:,.0f} MiB")
     if push:

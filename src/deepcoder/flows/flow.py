@@ -18,9 +18,9 @@ from deepcoder.operations.preflight import check_settings
 from deepcoder.presets import config_name, load_config
 from deepcoder.report.page import write_report
 from deepcoder.report.summary import summarize_run
-from deepcoder.stores import champions, integrity
+from deepcoder.stores import attempts, champions, integrity
 from deepcoder.stores.query import publish_views
-from deepcoder.stores.runs import Run, run_folder, save_run
+from deepcoder.stores.runs import Run, load_run, run_folder, save_run
 from deepcoder.stores.workspace import Workspace, WorkspaceBusy
 from deepcoder.tasks.runner import Runner
 
@@ -53,10 +53,13 @@ def pipeline(
         raise DeepcoderError(f"no stage is named {until!r}; the stages are {', '.join(STAGES)}")
     try:
         space = Workspace.open(workspace or os.environ.get("DEEPCODER_WORKSPACE", "workspace"), create=True)
-        with space.writing(f"the run {title}"), progress.listening(PrefectListener()):
+        writer = f"the next night of {title}" if continue_training else f"the run {title}"
+        with space.writing(writer), progress.listening(PrefectListener()):
             Judge(settings.judge).close()
             check_settings(settings)
             champions.check_link(space)
+            champions.check_content(space, champions.current(space))
+            champions.stop_sharing_files(space)
             publish_views(space)
             for fault in integrity.faults(space):
                 progress.say(f"warning: {fault}")
@@ -66,6 +69,7 @@ def pipeline(
             else:
                 run = nights.named_run(space, settings, title, config_name(config))
             title = run.name
+            space.name_the_writer(f"the run {title}")
             _carry_out(space, run, settings, until)
             return title
     except WorkspaceBusy as busy:
@@ -86,18 +90,20 @@ def _cause(error: BaseException) -> str:
 
 
 def _carry_out(workspace: Workspace, run: Run, config: Config, until: str | None) -> None:
-    earlier_state, earlier_decision = run.state, run.stages.get("promote")
-    run.state, run.message, run.finished = "running", "", []
-    run.config = config.model_dump(mode="json", exclude={"nightly": {"webhook"}})
+    earlier = load_run(workspace, run.name)
+    if earlier and (earlier.start.id != run.start.id or not nights.same_settings(earlier, config)):
+        attempts.begin_again(workspace, run, earlier)
+    was_completed, before = run.state == "completed", dict(run.stages)
+    runner = Runner(workspace, run, config, earlier)
+    run.state, run.message, run.finished, run.config = "running", "", [], config.for_the_record()
     save_run(workspace, run)
-    runner, before = Runner(workspace, run, config), dict(run.stages)
     try:
         for last in stages(runner):
             run.finished.append(last)
             save_run(workspace, run)
             if last == until:
                 break
-        unchanged = earlier_state == "completed" and run.stages == before
+        unchanged = was_completed and run.stages == before
         run.state = "completed" if last == STAGES[-1] or unchanged else "stopped"
     except BaseException as error:
         failed = isinstance(error, Exception)
@@ -110,11 +116,7 @@ def _carry_out(workspace: Workspace, run: Run, config: Config, until: str | None
     summary = summarize_run(workspace, run)
     write_report(workspace, run, run_folder(workspace, run.name) / "report.html")
     create_markdown_artifact(summary.markdown(), "results", f"Results of {run.name}")
-    if (
-        last == STAGES[-1]
-        and run.decision
-        and (earlier_state != "completed" or earlier_decision != run.stages["promote"])
-    ):
+    if last == STAGES[-1] and run.decision and not unchanged:
         notify(config, "decision", run.name, summary.decision, decision=run.decision)
         waited = nights.nights_without_promotion(workspace, run.series)
         if run.night and waited and waited % NIGHTS_BEFORE_AN_ALARM == 0:

@@ -22,6 +22,7 @@ from deepcoder.errors import DISK_FULL, DeepcoderError, disk_full, first_line
 from deepcoder.presets import load_config
 from deepcoder.report.summary import summarize_run
 from deepcoder.stores import champions
+from deepcoder.stores.attempts import decision_word
 from deepcoder.stores.query import rows
 from deepcoder.stores.runs import load_run, run_folder
 from deepcoder.stores.workspace import Workspace
@@ -34,7 +35,7 @@ _TOTALS = """SELECT stage, split, problems, pass_at_1, ci_low, ci_high FROM {eva
 class RunResult:
     name: str
     scores: dict[str, dict[str, dict[str, float]]]  # as in scores["grpo"]["test"]["pass_at_1"]
-    decision: str | None  # promoted, rejected or inconclusive; None if promotion is off
+    decision: str | None  # promoted, rejected, inconclusive or rolled back; None if promotion is off
     explanation: str  # the decision with its evidence, as `deepcoder run` prints it
     champion: Path | None  # the champion's own folder, which a later promotion does not change
     candidate: Path | None  # the model that this run made, promoted or not
@@ -112,7 +113,7 @@ def _read_result(workspace: Workspace, name: str) -> RunResult:
     return RunResult(
         name=name,
         scores=scores,
-        decision=run.decision,
+        decision=decision_word(workspace, run),
         explanation=summarize_run(workspace, run).decision,
         champion=champion.folder if champion else None,
         candidate=workspace.root / run.candidate.path if run.candidate else None,

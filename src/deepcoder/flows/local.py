@@ -2,6 +2,8 @@
 
 import logging
 import os
+import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -10,12 +12,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from deepcoder import progress
+from deepcoder import progress, telemetry
 from deepcoder.config import Config
 from deepcoder.errors import DeepcoderError
 from deepcoder.flows.server import local_server
 from deepcoder.operations.nights import time_zone
 from deepcoder.operations.servers import check_prefect_server
+from deepcoder.stores.files import replacing
 from deepcoder.stores.workspace import Workspace
 from deepcoder.tasks.launch import free_port
 
@@ -26,11 +29,12 @@ def _prefect(workspace: Workspace, port: int | None) -> Iterator[None]:
     with ExitStack() as stack:
         if os.environ.get("PREFECT_API_URL"):
             check_prefect_server()
+            _check_login()
         else:
             if port is None:
                 homes = workspace.root / "cache" / "prefect"
                 if not workspace.busy():
-                    for stale in (home for home in homes.glob("*") if not _alive(home.name.partition("-")[0])):
+                    for stale in filter(_is_abandoned, homes.glob("*")):
                         shutil.rmtree(stale, ignore_errors=True)
                 homes.mkdir(parents=True, exist_ok=True)
                 home = tempfile.TemporaryDirectory(prefix=f"{os.getpid()}-", dir=homes, ignore_cleanup_errors=True)
@@ -42,10 +46,37 @@ def _prefect(workspace: Workspace, port: int | None) -> Iterator[None]:
         yield
 
 
-def _alive(pid: str) -> bool:
+def _is_abandoned(home: Path) -> bool:
     import psutil
 
-    return pid.isdigit() and psutil.pid_exists(int(pid))
+    ours = re.fullmatch(r"(\d+)-\w{8}", home.name)
+    return bool(ours and not psutil.pid_exists(int(ours[1])))
+
+
+def _check_login() -> None:
+    from prefect import get_client
+    from prefect.exceptions import PrefectHTTPStatusError
+
+    try:
+        with get_client(sync_client=True) as client:
+            client.hello()
+    except PrefectHTTPStatusError as error:
+        if error.response.status_code == 401:
+            raise DeepcoderError(
+                f"the Prefect server at {os.environ['PREFECT_API_URL']} wants its secret; "
+                "run `source WORKSPACE/prefect.env` if `deepcoder serve` started it, or set PREFECT_API_AUTH_STRING"
+            ) from None
+
+
+def _write_login(path: Path) -> None:
+    """Shell lines that point Prefect's client at the server. Only their owner can read them, from the first byte."""
+    variables = {
+        name: os.environ[name] for name in ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING") if name in os.environ
+    }
+    variables |= telemetry.without_a_proxy_for_loopback()
+    with replacing(path) as temporary:
+        temporary.touch(0o600)
+        temporary.write_text("".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()))
 
 
 def _log_to(path: Path) -> None:
@@ -102,6 +133,9 @@ def serve_flow(workspace: Workspace, port: int, config: Config, parameters: dict
         progress.say(
             f"serving deepcoder-pipeline/default and /nightly ({config.nightly.cron}, {config.nightly.timezone})"
         )
-        progress.say(f"in another shell: export PREFECT_API_URL={os.environ['PREFECT_API_URL']}")
+        _write_login(login := workspace.root / "prefect.env")
+        progress.say(f"Prefect's UI is at {os.environ['PREFECT_API_URL'].removesuffix('/api')}")
+        progress.say(f"its password is PREFECT_API_AUTH_STRING in {login}")
+        progress.say(f"in another shell: source {shlex.quote(str(login))}")
         progress.say("                  prefect deployment run deepcoder-pipeline/default -p config=smoke --watch")
         serve(*deployments, print_starting_message=False)

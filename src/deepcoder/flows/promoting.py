@@ -1,10 +1,7 @@
 """Has the candidate compared with the champion, and makes it the champion if it wins."""
 
-from typing import Any
-
 from deepcoder.evaluation.promotion import PROMOTE, Decision, PromoteArguments, compare_scores
 from deepcoder.evaluation.scoring import read_scores
-from deepcoder.inference.models import model_files
 from deepcoder.records import Checkpoint
 from deepcoder.stores import champions
 from deepcoder.stores.artifacts import Artifact
@@ -15,7 +12,7 @@ from deepcoder.tasks.runner import Runner
 def promote(runner: Runner, candidate: Checkpoint, chosen_among: int) -> None:
     """`chosen_among` counts the checkpoints that were compared on validation to find the candidate."""
     run, workspace = runner.run, runner.workspace
-    run.candidate, run.decision = candidate, None
+    run.candidate = candidate
     if not runner.config.promote.enabled:
         runner.stage(PROMOTE, candidate, {}, PromoteArguments(champion=""))
         workspace.parts.write("promotions", f"run.{run.name}", [])
@@ -31,22 +28,18 @@ def promote(runner: Runner, candidate: Checkpoint, chosen_among: int) -> None:
     result = runner.stage(PROMOTE, candidate, scores, PromoteArguments(champion.id, chosen_among))
     assert result
     decision = Decision.of(result)
-    run.decision = decision.decision
+    run.candidate, run.decision = candidate, decision.decision
     row = {"run": run.name, "candidate": candidate.id, "champion": champion.id, **decision.evidence()}
     workspace.parts.write("promotions", f"run.{run.name}", [row])
 
     still_champion = current.id == champion.id
     if decision.decision == "promoted" and still_champion and candidate.id not in champions.rolled_back(workspace):
-        _set_champion(workspace, candidate, row)
-
-
-def _set_champion(workspace: Workspace, model: Checkpoint, evidence: dict[str, Any]) -> None:
-    champions.set_champion(workspace, model, model_files(workspace.root / model.path), evidence)
+        champions.set_champion(workspace, candidate, row)
 
 
 def _current_champion(workspace: Workspace, first: Checkpoint) -> Checkpoint:
     if champions.current(workspace) is None:
-        _set_champion(workspace, first, {"reason": "the base model is the first champion"})
+        champions.set_champion(workspace, first, {"reason": "the base model is the first champion"})
     champion = champions.current(workspace)
     assert champion
     return champion.model

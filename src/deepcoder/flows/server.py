@@ -1,6 +1,7 @@
 """A Prefect server on loopback that lives as long as the command does. Import Prefect only inside `local_server`."""
 
 import os
+import secrets
 import socket
 import sys
 import time
@@ -12,11 +13,7 @@ from deepcoder.errors import DeepcoderError
 from deepcoder.subprocesses import tied_process
 
 START_SECONDS = 180
-_BOOT = (
-    "import sys, uvicorn; from prefect.server.api.server import create_app; "
-    "uvicorn.run(create_app(ephemeral=sys.argv[2] == 'True'), host='127.0.0.1', port=int(sys.argv[1]), "
-    "log_level='warning', timeout_keep_alive=120)"
-)
+_PROCESS = str(Path(__file__).with_name("server_process.py"))
 
 
 def _listening(port: int) -> bool:
@@ -26,14 +23,22 @@ def _listening(port: int) -> bool:
 
 @contextmanager
 def local_server(port: int, log: Path, ephemeral: bool) -> Iterator[Callable[[], None]]:
-    """Yields a function that waits until the server answers. An ephemeral one has no UI and no scheduler."""
+    """Yields a function that waits until the server answers. An ephemeral one has no UI and no scheduler.
+
+    Whoever can call its API can run code as this user, so every call needs a secret, which is new unless one is set.
+    """
     if _listening(port):
         raise DeepcoderError(
             f"port {port} is in use; choose another with --port, or set PREFECT_API_URL to use that server"
         )
     os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{port}/api"
-    variables = {"PREFECT_UI_STATIC_DIRECTORY": str(log.parent / "cache" / "prefect-ui")}
-    with tied_process([sys.executable, "-P", "-c", _BOOT, str(port), str(ephemeral)], log, variables) as process:
+    secret = os.environ.get("PREFECT_SERVER_API_AUTH_STRING") or f"deepcoder:{secrets.token_hex(24)}"
+    os.environ["PREFECT_API_AUTH_STRING"] = secret
+    variables = {
+        "PREFECT_SERVER_API_AUTH_STRING": secret,
+        "PREFECT_UI_STATIC_DIRECTORY": str(log.parent / "cache" / "prefect-ui"),
+    }
+    with tied_process([sys.executable, "-P", _PROCESS, str(port), str(ephemeral)], log, variables) as process:
 
         def ready() -> None:
             deadline = time.monotonic() + START_SECONDS

@@ -30,10 +30,23 @@ def prepare(runner: Runner) -> PreparedProblems:
         if prepared_last is None:
             raise DeepcoderError("prepare is off, and this workspace has no problems; run `deepcoder prepare` first")
         runner.link("prepare", prepared_last)
+    if not files and not settings.implementation:
+        _check_nothing_leaked(runner)
     mark_in_use(runner.workspace, runner.problems)
     if runner.config.promote.enabled:
         _warn_without_validation(runner)
     return runner.problems
+
+
+def _check_nothing_leaked(runner: Runner) -> None:
+    """For problems that were prepared earlier, and are taken as they are."""
+    from deepcoder.problems.history import leaked_into
+
+    if leaked := leaked_into(runner.workspace, runner.problems, runner.config.prepare.near_duplicate):
+        raise DeepcoderError(
+            f"a model in this workspace has since been trained on {len(leaked)} of these held-out problems, "
+            f"such as {min(leaked)}; prepare them again"
+        )
 
 
 def _warn_without_validation(runner: Runner) -> None:
@@ -126,7 +139,7 @@ def evaluate(runner: Runner, models: dict[str, Checkpoint], candidate: str) -> N
             for stage in filter(stages.__contains__, reversed(models)):  # if time runs short, the candidate comes first
                 inputs[f"{stage}/{split}"] = runner.score(models[stage], split, stage)
     result = runner.stage(EVALUATE, list(models.values())[-1], inputs, None)
-    rows = []
+    runner.run.candidate, rows = models[candidate], []
     for row in EvaluateSummary.of(result).evaluations if result else []:
         pass_at_k = [tuple(pair) for pair in row.get("pass_at_k", ())]
         rows.append(row | {"run": runner.run.name, "pass_at_k": pass_at_k})

@@ -9,16 +9,10 @@ from deepcoder import progress
 from deepcoder.config import ComputeConfig
 from deepcoder.errors import DeepcoderError, first_line
 from deepcoder.records import Checkpoint, digest
-from deepcoder.stores.files import read_json
+from deepcoder.stores.files import MODEL_TEXTS, MODEL_WEIGHTS, model_files, read_json
 from deepcoder.stores.workspace import Workspace
 
-_TEXT_FILES = (".json", ".txt", ".jinja", ".model", ".tiktoken")
-_WEIGHT_FILES = (".safetensors",)
 _OLD_DRIVER = re.compile(r"too old|driver version is insufficient|Error 80[34]")
-
-
-def model_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.suffix in _TEXT_FILES + _WEIGHT_FILES)
 
 
 def resolve_model(workspace: Workspace, name: str, revision: str | None = None, weights: bool = True) -> Checkpoint:
@@ -28,7 +22,7 @@ def resolve_model(workspace: Workspace, name: str, revision: str | None = None, 
         folder = folder.resolve()
         identity = digest([(path.name, workspace.content_key(path)) for path in model_files(folder)])
     else:
-        folder = _download(name, revision, _TEXT_FILES + _WEIGHT_FILES * weights)
+        folder = _download(name, revision, MODEL_TEXTS + MODEL_WEIGHTS * weights)
         identity = digest(name, folder.name)
     if not (folder / "config.json").is_file() or (weights and not any(folder.glob("*.safetensors"))):
         raise DeepcoderError(
@@ -36,6 +30,15 @@ def resolve_model(workspace: Workspace, name: str, revision: str | None = None, 
         )
     inside = folder.is_relative_to(workspace.root)
     return Checkpoint(f"model-{identity}", str(folder.relative_to(workspace.root) if inside else folder), (name,))
+
+
+def is_unchanged(workspace: Workspace, model: Checkpoint) -> bool:
+    """Whether its folder still holds it. Only the user's own folders are read again; we guard the others."""
+    folder = workspace.root / model.path
+    if not (folder / "config.json").exists():
+        return False
+    is_the_users = model.id.startswith("model-") and folder.parent.name not in ("snapshots", "champions")
+    return not is_the_users or resolve_model(workspace, str(folder), weights=False).id == model.id
 
 
 def _download(name: str, revision: str | None, suffixes: tuple[str, ...]) -> Path:

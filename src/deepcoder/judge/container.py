@@ -17,7 +17,7 @@ from typing import Any
 from deepcoder import progress
 from deepcoder.config import JudgeConfig
 from deepcoder.errors import DeepcoderError, SandboxError, first_line
-from deepcoder.judge.interpreter import import_folders
+from deepcoder.judge.interpreter import image_id, import_folders
 from deepcoder.judge.runtime import packages
 from deepcoder.judge.sandbox import BOOT, Worker, exchange, limits
 
@@ -58,8 +58,11 @@ class DockerSandbox:
     @cached_property
     def image(self) -> str:
         base = self.config.base_image or os.environ.get("DEEPCODER_BASE_IMAGE", "python:3.11-slim")
+        if image_id(base) is None:
+            progress.say(f"pulling {base}")
+            self.client.images.pull(base)
         files = _image_files()
-        content = hashlib.sha256(base.encode() + b"".join(file.read_bytes() for file in files.values()))
+        content = hashlib.sha256(str(image_id(base)).encode() + b"".join(file.read_bytes() for file in files.values()))
         tag = f"deepcoder-sandbox:{content.hexdigest()[:12]}"
         if not self.client.api.images(tag):
             progress.say(f"building the sandbox image {tag}")

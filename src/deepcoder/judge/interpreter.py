@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,10 +74,22 @@ def check_hidden(config: JudgeConfig, places: Iterable[Path]) -> None:
                 )
 
 
+def image_id(name: str) -> str | None:
+    """What the name stands for today. None without an engine, or until the image has been pulled."""
+    import docker
+
+    try:
+        with closing(docker.from_env()) as client:
+            return str(client.api.inspect_image(name)["Id"])
+    except (docker.errors.DockerException, OSError):
+        return None
+
+
 def packages_key(config: JudgeConfig) -> str:
     """Changes with what programs can import, and not with where it is. Empty where the settings add nothing."""
     interpreter, folders = user_interpreter(config), import_folders(config)
-    image = [config.base_image, config.sandbox] if config.base_image else []  # only the Docker sandbox uses it
+    named = config.base_image or (os.environ.get("DEEPCODER_BASE_IMAGE") if config.sandbox == "docker" else None)
+    image = [named, config.sandbox, image_id(named)] if named else []  # only the Docker sandbox uses it
     if not (interpreter or folders or image):
         return ""
     return digest(interpreter and interpreter.version, [list(_contents(folder)) for folder in folders], *image)

@@ -76,10 +76,10 @@ class Judge:
 
     def __init__(self, config: JudgeConfig | None = None, *, _sandbox: Sandbox | None = None) -> None:
         self.config = config = config or JudgeConfig()
-        self._version = judge_version(config)
         known: list[Sandbox] = [NativeSandbox(config), DockerSandbox(config)]
         allowed = [_sandbox] if _sandbox else [each for each in known if config.sandbox in ("auto", each.name)]
         self._sandbox, first = _first_sandbox(allowed)
+        self._version = judge_version(config)  # only now is a base image sure to have been pulled
         self._protections = first.protections
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         self.workers = config.workers or min(cores, 32)

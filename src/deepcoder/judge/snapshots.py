@@ -6,18 +6,20 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from deepcoder.errors import BadRow
+from deepcoder.judge.ignored import ignored_in
 
 EMPTY = b"PK\x05\x06" + bytes(18)  # a zip file with nothing in it
 MAX_FILES = 10_000
 MAX_BYTES = 64 << 20
 _LEFT_OUT_AT_THE_TOP = ("build", "dist")  # they hold further copies of the code
 _LEFT_OUT = ("__pycache__", "node_modules")
+_PRIVATE = (".env", ".git", ".pypirc", ".netrc", ".npmrc")  # the starts of names; left out even if git takes them
 _TEST_FOLDERS = {"test", "tests", "__tests__", "spec"}
 _TEST_FILE = re.compile(r"test_.*|tests?\.\w+|.*[_.](tests?|spec)\.\w+|conftest\.py")
 _PYTEST_SETTINGS = (
@@ -63,23 +65,35 @@ def _is_made_by_a_tool(folder: Path) -> bool:
 
 
 def _files_in(root: Path) -> Iterator[Path]:
+    ignored: set[Path] = set()
+
+    def is_ignored(path: Path) -> bool:
+        """A link does not smuggle in the file that it points to."""
+        return not ignored.isdisjoint((path, path.resolve(), *path.resolve().parents))
+
     for parent, folders, files in os.walk(root):
+        if Path(parent) == root or ".git" in (*folders, *files):  # a submodule has rules of its own
+            ignored |= ignored_in(Path(parent))
         left_out = _LEFT_OUT + _LEFT_OUT_AT_THE_TOP * (Path(parent) == root)
         folders[:] = [name for name in sorted(folders) if not (name.startswith(".") or name in left_out)]
-        folders[:] = [name for name in folders if not _is_made_by_a_tool(Path(parent, name))]
+        folders[:] = [n for n in folders if Path(parent, n) not in ignored and not _is_made_by_a_tool(Path(parent, n))]
         for path in (Path(parent, name) for name in sorted(files)):
-            is_ours = path.is_file() and path.resolve().is_relative_to(root)
-            is_unwanted = path.name.startswith((".env", ".git")) or path.name.endswith((".pyc", ".orig", "~", ".swp"))
+            is_ours = path.is_file() and path.resolve().is_relative_to(root) and not is_ignored(path)
+            is_unwanted = path.name.startswith(_PRIVATE) or path.name.endswith((".pyc", ".orig", "~", ".swp"))
             if is_ours and not is_unwanted and is_inside(path.relative_to(root).as_posix()):
                 yield path
 
 
-def pack(folder: Path, leaving_out: re.Pattern[str] | None = None) -> bytes:
-    """Equal files give equal bytes. Hidden folders, environments, workspaces and build products are left out."""
+def pack(folder: Path, leaving_out: re.Pattern[str] | None = None, adding: Collection[str] = ()) -> bytes:
+    """Equal files give equal bytes. Left out are what git ignores, hidden folders, environments and build products.
+
+    `adding` names files that go in all the same.
+    """
     root, packed, size = folder.resolve(), io.BytesIO(), 0
     with zipfile.ZipFile(packed, "w") as archive:
-        paths = (path for path in _files_in(root) if not (leaving_out and leaving_out.fullmatch(path.name)))
-        for count, path in enumerate(paths, 1):
+        added = [root / name for name in sorted(adding)]
+        usual = (path for path in _files_in(root) if not (leaving_out and leaving_out.fullmatch(path.name)))
+        for count, path in enumerate(chain(added, (path for path in usual if path not in added)), 1):
             size += path.stat().st_size
             _check_size(count, size, folder)
             entry = zipfile.ZipInfo(path.relative_to(root).as_posix())
@@ -91,11 +105,20 @@ def pack(folder: Path, leaving_out: re.Pattern[str] | None = None) -> bytes:
 def load(path: Path) -> bytes:
     """The archive of a folder, or a zip file that has been checked."""
     if path.is_dir():
-        files = tuple((file, file.stat().st_mtime_ns) for file in islice(_files_in(path.resolve()), MAX_FILES + 1))
-        return _packed_folder(path, files)
+        return _packed_folder(path, _modification_times(path))
     if not path.is_file():
         raise BadRow(f"repository: there is no folder or zip file at {path}")
     return _checked_archive(path, path.stat().st_mtime_ns)
+
+
+def _modification_times(folder: Path) -> tuple[tuple[str, int], ...]:
+    """It asks git nothing, as it runs for every row. A change to an ignored file only costs another packing."""
+    times = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not (name[0] == "." or name in _LEFT_OUT)]
+        folders[:] = [name for name in folders if not _is_made_by_a_tool(Path(parent, name))]
+        times += [(name, os.lstat(os.path.join(parent, name)).st_mtime_ns) for name in files]
+    return tuple(times)
 
 
 @lru_cache(maxsize=4)

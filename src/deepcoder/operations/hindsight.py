@@ -3,7 +3,6 @@
 import ast
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from deepcoder.errors import DeepcoderError
@@ -11,7 +10,7 @@ from deepcoder.judge.blocks import parse
 from deepcoder.judge.extract import extract_program
 from deepcoder.problems.strengthening.examples import examples_in
 from deepcoder.records import Suite, digest
-from deepcoder.stores.files import replacing
+from deepcoder.stores.outputs import Output
 from deepcoder.stores.query import stream
 from deepcoder.stores.workspace import Workspace
 
@@ -25,12 +24,10 @@ _FAILURES = f"""
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
 
 
-def relabel(workspace: Workspace, out: Path) -> int:
+def relabel(workspace: Workspace, out: Output) -> int:
     """Returns how many programs were written. `prepare` runs them, and makes the problems."""
-    if out.suffix != ".jsonl":
-        raise DeepcoderError(f"{out} would hold JSON Lines; give it the ending .jsonl")
     written: set[str] = set()
-    with replacing(out) as temporary, temporary.open("w") as lines:
+    with out.writing() as temporary, temporary.open("w") as lines:
         for row in _rows(workspace):
             if row["id"] not in written:
                 written.add(row["id"])

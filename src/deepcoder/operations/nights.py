@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from deepcoder import progress
 from deepcoder.config import Config
 from deepcoder.errors import DeepcoderError
-from deepcoder.inference.models import resolve_model
+from deepcoder.inference.models import is_unchanged, resolve_model
 from deepcoder.records import Checkpoint
 from deepcoder.stores import artifacts, champions, curricula, learned
 from deepcoder.stores.problems import read_problems
@@ -45,21 +45,23 @@ def _new_run(workspace: Workspace, config: Config, name: str, series: str, base:
 
 
 def named_run(workspace: Workspace, config: Config, name: str, series: str) -> Run:
-    """A name keeps the model that it began with, until the config names another."""
+    """A name keeps the model that it began with, until the config names another or that model's files change."""
+    if "@" in name:
+        raise DeepcoderError(f"{name!r} cannot name a run, as @ marks an earlier attempt; give another --name")
     run = load_run(workspace, name)
     if run and run.model_setting == _model_setting(config):
-        if (workspace.root / run.start.path).exists():
+        if is_unchanged(workspace, run.start):
             return run
         if run.night:
-            raise DeepcoderError(f"the model that {name} began from has been pruned; use --continue, or another --name")
-    new = _new_run(workspace, config, name, series)
-    new.stages = run.stages if run else {}
-    return new
+            raise DeepcoderError(
+                f"the model that {name} began from is pruned or changed; use --continue, or another --name"
+            )
+    return _new_run(workspace, config, name, series)
 
 
 def series_of(workspace: Workspace, config: Config, config_name: str) -> str:
     """The series that a config file continues: the one of its name or, if it was renamed, the one with its settings."""
-    runs = all_runs(workspace)
+    runs = [run for run in all_runs(workspace) if not run.is_superseded]
     if any(run.night or run.state == "completed" for run in series_runs(runs, config_name)):
         return config_name
     for run in reversed(runs):
@@ -67,7 +69,7 @@ def series_of(workspace: Workspace, config: Config, config_name: str) -> str:
             return run.series
     latest = {run.series: run for run in runs if run.night and run.model_setting == _model_setting(config)}
     for series, run in reversed(latest.items()):
-        if _same_settings(run, config):
+        if same_settings(run, config):
             progress.say(f"{config_name} has the settings of the series {series}, so it continues that one")
             return series
     if latest:
@@ -78,12 +80,13 @@ def series_of(workspace: Workspace, config: Config, config_name: str) -> str:
     return config_name
 
 
-def _same_settings(run: Run, config: Config) -> bool:
+def same_settings(run: Run, config: Config) -> bool:
+    """Whether the run had these settings, but for those that change only how, where or when the work is done."""
     try:
         earlier = Config.model_validate_json(json.dumps(run.config))  # this fills in keys that were added since
     except ValidationError:
         return False
-    return earlier.model_dump(exclude={"nightly"}) == config.model_dump(exclude={"nightly"})
+    return earlier.deciding_results() == config.deciding_results()
 
 
 def _learned_by(workspace: Workspace, run: Run) -> str:
@@ -116,7 +119,7 @@ def next_night(workspace: Workspace, config: Config, series: str) -> Run:
     stem = f"{series}-{datetime.now(time_zone(config)):%Y-%m-%d}"
     name = next(name for n in count(1) if not load_run(workspace, name := stem if n == 1 else f"{stem}-{n}"))
     done = [run for run in runs if run.state == "completed" and run.model_setting == _model_setting(config)]
-    base = done[-1].base if done and (workspace.root / done[-1].base.path).exists() else None
+    base = done[-1].base if done and is_unchanged(workspace, done[-1].base) else None
     run = _new_run(workspace, config, name, series, base)
     run.night = 1 + max((earlier.night for earlier in runs), default=0)
     if (parent := last_sound(workspace, done)) and parent.candidate:

@@ -1,10 +1,11 @@
 """Judges stored replies again, and traces what each flipped verdict was used for."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import starmap
 from typing import Any
 
@@ -13,7 +14,8 @@ from deepcoder.config import JudgeConfig
 from deepcoder.environments.feedback import training_suite
 from deepcoder.judge import Judge
 from deepcoder.judge.ordering import in_order
-from deepcoder.judge.pool import judge_version
+from deepcoder.operations import recorded_settings
+from deepcoder.presets import load_config
 from deepcoder.records import Suite, Verdict, digest
 from deepcoder.stores import artifacts
 from deepcoder.stores.query import rows, stream
@@ -32,7 +34,7 @@ _FLIPS = """
            list(DISTINCT p.chosen_id || ' over ' || p.rejected_id) FILTER (p.artifact IS NOT NULL) AS pairs
     FROM {regrades} r JOIN {trajectories} t ON t.id = r.trajectory_id
     LEFT JOIN {pairs} p ON t.id IN (p.chosen_id, p.rejected_id)
-    WHERE r.flipped AND r.judge_version = ? AND t.run = coalesce(?, t.run) GROUP BY ALL ORDER BY t.id"""
+    WHERE r.flipped AND r.judge_version = ? AND list_contains(?, t.artifact) GROUP BY ALL ORDER BY t.id"""
 # The judge's version begins with a digit. Other verifiers put their names in its place.
 _BY_THE_JUDGE = "status <> 'server_error' AND regexp_matches(judge_version, '^[0-9]')"
 _STORED = f"""
@@ -40,13 +42,19 @@ _STORED = f"""
     WHERE artifact = ? AND {_BY_THE_JUDGE}"""
 
 
-def regrade(workspace: Workspace, config: JudgeConfig, run: str | None) -> Regraded:
-    """Judge stored replies again. The new verdicts go to `regrades`, and the old ones stay where they are."""
-    version, done = judge_version(config), 0
-    query = f"""SELECT artifact, count(*) AS replies FROM {{trajectories}}
-                WHERE run = coalesce(?, run) AND {_BY_THE_JUDGE} GROUP BY ALL"""
-    sources = rows(workspace, query, run)
-    total = sum(source["replies"] for source in sources)
+def regrade(workspace: Workspace, source: str | None, overrides: Sequence[str], run: str | None) -> Regraded:
+    """Judge stored replies again. The new verdicts go to `regrades`, and the old ones stay where they are.
+
+    Without a `source` of settings, each reply gets those with which it was first judged. `overrides` apply either way.
+    """
+    query = f"""SELECT artifact, min(run) AS run, count(*) AS replies FROM {{trajectories}}
+                WHERE run = coalesce(?, run) AND {_BY_THE_JUDGE} GROUP BY ALL ORDER BY ALL"""
+    stored, defaults = rows(workspace, query, run), load_config(source, overrides).for_the_record()
+    total, done = sum(each["replies"] for each in stored), 0
+    by_settings = defaultdict(list)
+    for each in stored:
+        own = defaults if source else recorded_settings.of_artifact(workspace, each["artifact"], each["run"], defaults)
+        by_settings[load_config(own, overrides).judge.model_dump_json()].append(each["artifact"])
 
     @lru_cache(maxsize=4)
     def suite(key: str, repairable: bool, longest_tests: int | None) -> Suite:
@@ -59,7 +67,7 @@ def regrade(workspace: Workspace, config: JudgeConfig, run: str | None) -> Regra
             size, previous = 0 if tests is previous else tests.size, tests
             yield row, judge.submit(tests, row["completion"], row["reasoning_opened"]), size
 
-    def result(row: dict[str, Any], verdict: Verdict) -> dict[str, Any]:
+    def result(version: str, row: dict[str, Any], verdict: Verdict) -> dict[str, Any]:
         nonlocal done
         done += 1
         progress.advance("regrading", done, total)
@@ -73,11 +81,13 @@ def regrade(workspace: Workspace, config: JudgeConfig, run: str | None) -> Regra
             "created_at": datetime.now(UTC).replace(tzinfo=None),
         }
 
-    with Judge(config) as judge:
-        for source in sources:
-            verdicts = starmap(result, in_order(submitted(judge, source["artifact"]), judge.workers))
-            workspace.parts.write("regrades", f"regrade.{digest(version, source['artifact'])}", verdicts)
-    flips = rows(workspace, _FLIPS, version, run)
+    flips = []
+    for settings, its_artifacts in by_settings.items():
+        with Judge(JudgeConfig.model_validate_json(settings)) as judge:
+            for artifact in its_artifacts:
+                verdicts = starmap(partial(result, judge._version), in_order(submitted(judge, artifact), judge.workers))
+                workspace.parts.write("regrades", f"regrade.{digest(judge._version, artifact)}", verdicts)
+            flips += rows(workspace, _FLIPS, judge._version, its_artifacts)
     sweeps = [artifact for artifact in artifacts.finished(workspace, "sft") if artifact.identity.get("experience")]
     for flip in flips:
         direct = [flip["artifact"]] if flip["stage"] == "grpo" else []

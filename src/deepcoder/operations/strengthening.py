@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from deepcoder import progress
@@ -23,7 +22,7 @@ from deepcoder.problems.shapes import EXTRA_TESTS, to_draft
 from deepcoder.problems.sources import SourceFile, resolve
 from deepcoder.problems.strengthening.strengthener import MOST_REPLIES, Strengthened, Strengthener
 from deepcoder.records import Suite, Turn, digest
-from deepcoder.stores.files import replacing
+from deepcoder.stores.outputs import Output
 from deepcoder.stores.query import rows
 from deepcoder.stores.workspace import Workspace
 
@@ -48,14 +47,16 @@ def served_model(url: str, name: str, config: Config) -> Callable[[str], str]:
 
 
 def strengthen(
-    source: str, out: Path, config: Config, workspace: Workspace | None, ask_model: Callable[[str], str] | None = None
+    source: str, out: Output, config: Config, workspace: Workspace | None, ask_model: Callable[[str], str] | None = None
 ) -> Counter[str]:
     """Returns counts, each under the words that follow it in a sentence. `workspace` supplies passing replies."""
-    if out.suffix != ".jsonl":
-        raise DeepcoderError(f"{out} would hold JSON Lines; give it the ending .jsonl")
-    files, counts = resolve(SourceConfig(path=source)), Counter({STRENGTHENED: 0, NEW_TESTS: 0})
+    described = [each for each in config.prepare.sources if each.path == source]
+    files, counts = (
+        resolve(described[0] if described else SourceConfig(path=source)),
+        Counter({STRENGTHENED: 0, NEW_TESTS: 0}),
+    )
     stored = {row["suite_key"]: row["replies"] for row in rows(workspace, _PASSING_REPLIES)} if workspace else {}
-    with Judge(config.judge) as judge, ThreadPoolExecutor(judge.workers + 1) as threads, replacing(out) as temporary:
+    with Judge(config.judge) as judge, ThreadPoolExecutor(judge.workers + 1) as threads, out.writing() as temporary:
         worker = _RowWorker(Strengthener(judge, config.seed, ask_model), stored)
 
         def submitted() -> Iterator[tuple[Row, Future[tuple[Columns, Strengthened]], int]]:
@@ -82,15 +83,15 @@ class _RowWorker:
         if row.error or not isinstance(row.data, dict):  # it could not be copied, and nothing may be lost in silence
             raise DeepcoderError(f"{row.location}: {row.error or 'a row must be an object'}; mend or remove it")
         try:
-            columns = columns_of(row.data)
+            columns = columns_of(row.data, file.config.columns)
             draft = to_draft(columns)
             suite = best_reading(draft, self.strengthener.judge)
         except BadRow:
             return row.data, Strengthened(why_none="it is no problem with tests")
         identifier = row_id(columns)
         columns["id"] = digest(draft.statement)[:12] if identifier is None else identifier
-        if file.split:
-            columns["split"] = file.split
+        if split := file.split_of(columns, draft.split):  # the copy has another name
+            columns["split"] = split
         result = self._strengthened(draft, suite)
         if result.tests:
             written: list[Any] = [case.input if suite.kind == "assert" else asdict(case) for case in result.tests]

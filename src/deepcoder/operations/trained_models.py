@@ -1,12 +1,12 @@
 """Finds the model that a user means by `champion` or `RUN/STAGE`, and the run that it comes from."""
 
-from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from deepcoder.config import Config
 from deepcoder.errors import DeepcoderError
+from deepcoder.inference.models import is_unchanged
+from deepcoder.operations.recorded_settings import with_identity
 from deepcoder.presets import load_config
 from deepcoder.records import Checkpoint
 from deepcoder.stores import artifacts, champions
@@ -23,7 +23,7 @@ class TrainedModel:
     folder: Path
     run: Run
     config: Config  # the settings with which it was prompted and scored
-    # Once its run has been repeated with other settings, these score artifacts are all that still describes it.
+    # Before format 5, repeating a run left no record of it. These scores are then all that still describes the model.
     first_scores: list[Artifact] = field(default_factory=list)
 
 
@@ -44,11 +44,13 @@ def find_model(workspace: Workspace, name: str) -> TrainedModel:
         checkpoint = _after_stage(workspace, run, stage)
     if not any((workspace.root / checkpoint.path).glob("*.safetensors")):
         raise DeepcoderError(f"the weights of {name} are gone from {checkpoint.path}; they were pruned or moved")
+    if not is_unchanged(workspace, checkpoint):
+        raise DeepcoderError(f"the files in {checkpoint.path} have changed since {run.name} used them")
     is_superseded = name == "champion" and checkpoint.id not in (run.base.id, run.candidate and run.candidate.id)
     scores = _first_scores(workspace, checkpoint) if is_superseded else []
     if scores:
         run = next((earlier for earlier in runs if earlier.name == scores[0].run), run)
-    config = _settings_of(run, scores[0].identity if scores else {})
+    config = load_config(with_identity(run.config, scores[0].identity if scores else {}))
     return TrainedModel(checkpoint, workspace.root / checkpoint.path, run, config, scores)
 
 
@@ -58,21 +60,12 @@ def _first_scores(workspace: Workspace, checkpoint: Checkpoint) -> list[Artifact
     return [score for score in scores if score.identity | {"split": ""} == scores[0].identity | {"split": ""}]
 
 
-def _settings_of(run: Run, recorded: dict[str, Any]) -> Config:
-    """The run's settings, but for those that an artifact recorded as `section.key`."""
-    settings = deepcopy(run.config)
-    for name, value in recorded.items():
-        section, _, key = name.partition(".")
-        if key and key in settings.get(section, {}):
-            settings[section][key] = value
-    return load_config(settings)
-
-
 def _champion(workspace: Workspace, runs: list[Run]) -> tuple[Checkpoint, Run]:
     champions.check_link(workspace)
     champion = champions.current(workspace)
     if champion is None or not runs:
         raise DeepcoderError("there is no champion yet; finish a run, or choose a model with --model RUN/STAGE")
+    champions.check_content(workspace, champion)
     made_it = [run for run in runs if run.candidate and run.candidate.id == champion.model.id]
     promoted_it = [run for run in made_it if run.decision == "promoted"]
     began_with_it = [run for run in runs if run.base.id == champion.model.id]

@@ -21,6 +21,7 @@ from deepcoder.stores.suites import Suites
 
 WEAK = ("constant_output", "tests_in_statement", "few_tests")
 UNJUDGEABLE = ("malformed", "no_tests", "broken_tests", "interactive", "file_io")
+UNTRUSTWORTHY = ("reference_fails", "several_answers")  # their tests may fail a right reply
 
 
 @dataclass(frozen=True)
@@ -109,10 +110,10 @@ class Auditor:
             if problem.test_count > entry.problem.test_count and problem.test_count >= self.config.prepare.min_tests:
                 found.pop("few_tests", None)
         if problem.split == "test":
-            fatal = set(UNJUDGEABLE)
+            fatal = {*UNJUDGEABLE, *UNTRUSTWORTHY}
         else:
             weak = WEAK if self.config.prepare.drop_weak else ()
-            fatal = {*UNJUDGEABLE, "reference_fails", "several_answers", "prompt_too_long", *weak}
+            fatal = {*UNJUDGEABLE, *UNTRUSTWORTHY, "prompt_too_long", *weak}
         reason = next((name for name in found if name in fatal), None)
         return replace(problem, marks=tuple(found), set_aside=reason, detail=found[reason] if reason else "")
 

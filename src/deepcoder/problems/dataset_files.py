@@ -14,6 +14,8 @@ _SPLITS: dict[str, Split] = {
     "train": "train", "training": "train", "prompt": "train", "validation": "validation", "valid": "validation",
     "val": "validation", "dev": "validation", "test": "test",
 }  # fmt: skip
+_HINT = re.compile(r"(test|eval|valid|bench|holdout|held)\w*|\w*eval|val|dev(set)?|hold")
+_HINTING_FOLDER = re.compile(r"test|eval(uation)?|val(id(ation)?)?|h[eo]ld[-_]?out")
 _METADATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "config.json")
 _LIVECODEBENCH_SUBSET = re.compile(r"release_latest|release_v(?P<up_to>\d\d?)|v(?P<first>\d\d?)(?:_v(?P<last>\d\d?))?")
 
@@ -32,6 +34,14 @@ def split_of_file(name: str) -> Split | None:
     """`test.jsonl`, `test2.jsonl` and `train-00000-of-00001.parquet` name their split; `my_test_set.jsonl` does not."""
     match = re.fullmatch(r"([a-z]+)[-_]?[\d-]*(?:of-\d+)?(?:-[0-9a-f]+)?\..*", Path(name).name.lower())
     return split_named(match[1]) if match else None
+
+
+def may_be_held_out(path: Path) -> bool:
+    """Whether a word of its name, or its folder's whole name, hints at that. A hint never decides, it only asks."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", path.name).lower())
+    if any(split_named(word) == "train" for word in words):
+        return False
+    return any(map(_HINT.fullmatch, words)) or bool(_HINTING_FOLDER.fullmatch(path.parent.name.lower()))
 
 
 def from_hub(name: str, subsets: list[str], revision: str | None) -> list[DataFile]:

@@ -15,6 +15,7 @@ from deepcoder.job import Job
 from deepcoder.judge import Judge
 from deepcoder.judge.interpreter import check_hidden
 from deepcoder.judge.ordering import in_order
+from deepcoder.problems import history
 from deepcoder.problems.audit import Auditor, Entry, findings
 from deepcoder.problems.columns import Columns, columns_of
 from deepcoder.problems.duplicates import Duplicates
@@ -23,13 +24,10 @@ from deepcoder.problems.prediction_readers import expanded
 from deepcoder.problems.shapes import is_a_prediction, to_draft
 from deepcoder.problems.sources import SourceFile
 from deepcoder.records import Problem, Split, digest
-from deepcoder.stores.artifacts import folder_for
 from deepcoder.stores.audits import Audits
-from deepcoder.stores.problems import read_problems, write_problems
-from deepcoder.stores.runs import all_runs
-from deepcoder.stores.workspace import Workspace
+from deepcoder.stores.problems import write_problems
 
-_MOSTLY_SHARED_CODE = ("function", "prediction")  # different problems of these kinds can have nearly the same statement
+_TRAINED_ON = "a model in this workspace was trained on it"
 _PRIORITY = {"test": 0, "validation": 1, "guard": 2, "train": 3, "rehearsal": 4}
 
 
@@ -65,24 +63,25 @@ def read_and_audit(job: Job, files: list[SourceFile], prompt_tokens: Callable[[P
                 slot.split = "rehearsal" if slot.split == "train" else "guard"
         if job.config.prepare.spare_test_to_validation:
             _move_spare_tests(groups, job.config.prepare.test_size or 0)
+        held_out = (_entry_of(slot, spill).problem for slot in slots if slot.key and slot.split in history.HELD_OUT)
+        seen = history.among(held_out, history.trained_on(job.workspace), job.config.prepare.near_duplicate)
         auditor = Auditor(job.config, judge, job.workspace.suites, memory, prompt_tokens)
-        write_problems(job.out, _audit(job, groups, auditor, spill))
+        write_problems(job.out, _audit(job, groups, auditor, spill, seen))
     memory.save_splits()
     return auditor.judged
 
 
-def _trained_on(workspace: Workspace) -> set[str]:
-    """The ids of the training problems of every run that trained."""
-    used = {run.stages["prepare"] for run in all_runs(workspace) if run.stages.keys() & {"sft", "dpo", "grpo"}}
-    folders = [folder for name in used if (folder := folder_for(workspace, name)).exists()]
-    return {p.id for folder in folders for p in read_problems(folder) if p.split == "train" and not p.set_aside}
+def _entry_of(slot: Slot, spill: IO[bytes]) -> Entry:
+    """With the split that it has been given."""
+    entry: Entry = pickle.loads(os.pread(spill.fileno(), slot.size, slot.offset))
+    return replace(entry, problem=replace(entry.problem, split=slot.split))
 
 
 def _read(job: Job, files: list[SourceFile], judge: Judge, duplicates: Duplicates, spill: IO[bytes]) -> list[Slot]:
     slots: list[Slot] = []
     ids: Counter[str] = Counter()
     unusable = {file.source: "it has no rows" for file in files}
-    trained = _trained_on(job.workspace)
+    trained = {problem.id for problem in history.trained_on(job.workspace)}
     for file in files:
         for row in _rows(job, file, judge):
             entry, statement = _entry(job, file, row)
@@ -91,16 +90,20 @@ def _read(job: Job, files: list[SourceFile], judge: Judge, duplicates: Duplicate
             ids[problem.id] += 1
             if ids[problem.id] > 1:
                 entry = replace(entry, problem=replace(problem, id=f"{problem.id}~{ids[problem.id]}"))
-            if problem.split == "validation" and problem.id in trained:
-                detail = "a model in this workspace was trained on it"
-                entry = replace(entry, problem=_aside(entry.problem, "overlap", detail))
+            was_trained_on = entry.problem.id in trained
+            if problem.split == "validation" and was_trained_on:
+                entry = replace(entry, problem=_aside(entry.problem, "overlap", _TRAINED_ON))
             if not problem.set_aside:
                 unusable.pop(file.source, None)
             elif unusable.get(file.source) == "it has no rows":
                 unusable[file.source] = f"{problem.location}: {problem.detail}"
-            key = None if problem.set_aside else duplicates.add(statement, exactly=problem.kind in _MOSTLY_SHARED_CODE)
+            key = (
+                None
+                if problem.set_aside
+                else duplicates.add(statement, exactly=problem.kind in history.MOSTLY_SHARED_CODE)
+            )
             offset, size = spill.tell(), spill.write(pickle.dumps(entry))
-            known = problem.split, key, problem.test_count, problem.id in trained, problem.family, file.is_guard
+            known = problem.split, key, problem.test_count, was_trained_on, problem.family, file.is_guard
             slots.append(Slot(offset, size, file.source, *known))
             progress.advance("reading rows", len(slots), None)
     progress.advance("reading rows", len(slots), len(slots))
@@ -143,7 +146,7 @@ def _entry(job: Job, file: SourceFile, row: Row) -> tuple[Entry, str]:
     problem = Problem(
         id=f"{source}/{name}",
         source=source,
-        split=file.split or draft.split or "train",
+        split=file.split_of(row.data, draft.split) or "train",
         distribution=f"{source}/{draft.label}" if draft.label else source,
         labelled=bool(draft.label),
         kind=draft.readings[0].kind if keys else None,
@@ -196,8 +199,13 @@ def _move_spare_tests(groups: dict[str, list[Slot]], test_size: int) -> None:
                 slot.split = "validation"
 
 
-def _audit(job: Job, groups: dict[str, list[Slot]], auditor: Auditor, spill: IO[bytes]) -> Iterator[Problem]:
-    """Audit groups side by side, in a fixed shuffled order, until each split has its size."""
+def _audit(
+    job: Job, groups: dict[str, list[Slot]], auditor: Auditor, spill: IO[bytes], seen: set[str]
+) -> Iterator[Problem]:
+    """Audit groups side by side, in a fixed shuffled order, until each split has its size.
+
+    `seen` names the held-out problems that were trained on.
+    """
     settings = job.config.prepare
     sizes = {"train": settings.train_size, "validation": settings.validation_size, "test": settings.test_size}
     sizes |= {"guard": settings.guard_size, "rehearsal": None}
@@ -207,9 +215,11 @@ def _audit(job: Job, groups: dict[str, list[Slot]], auditor: Auditor, spill: IO[
         return (size := sizes[split]) is not None and kept[split] >= size
 
     def settle(group: list[Slot], skip: bool) -> list[Problem]:
-        entries = [pickle.loads(os.pread(spill.fileno(), slot.size, slot.offset)) for slot in group]
-        moved = [replace(e, problem=replace(e.problem, split=s.split)) for e, s in zip(entries, group, strict=True)]
-        return _settle_duplicates(moved, auditor, skip)
+        entries = [_entry_of(slot, spill) for slot in group]
+        for place, entry in enumerate(entries):
+            if entry.problem.id in seen and not entry.problem.set_aside:
+                entries[place] = replace(entry, problem=_aside(entry.problem, "overlap", _TRAINED_ON))
+        return _settle_duplicates(entries, auditor, skip)
 
     def submitted(threads: ThreadPoolExecutor) -> Iterator[tuple[list[Slot], Future[list[Problem]], int]]:
         for name in sorted(groups, key=digest):

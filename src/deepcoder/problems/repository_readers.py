@@ -1,6 +1,6 @@
 """Reads rows whose reply changes a repository: those of `deepcoder mine`, and those with a command or a diff."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -9,7 +9,7 @@ from pathlib import Path
 from deepcoder.errors import BadRow
 from deepcoder.judge import diffs, snapshots
 from deepcoder.judge.splicing import functions_in, normalized
-from deepcoder.problems.columns import Columns, columns_of, text, texts
+from deepcoder.problems.columns import Columns, column_name, columns_of, text, texts
 from deepcoder.problems.drafts import Draft
 from deepcoder.problems.files import Row
 from deepcoder.problems.values import parse_python
@@ -41,28 +41,25 @@ def read(row: Columns, statement: str, solutions: list[str]) -> Draft:
     return Draft(statement, (suite,), references, hint=hint if project.file else _ASK_FOR_A_DIFF)
 
 
-def repository_keys(rows: Iterable[Row], mapping: dict[str, str]) -> list[str | None]:
-    """A hash of each repository that the rows name, or None for one that cannot be read."""
-    keys: list[str | None] = []
-    for name in dict.fromkeys(_repositories_named(rows, mapping)):
-        try:
-            keys.append(Project(snapshots.load(Path(name).expanduser())).archive_key)
-        except BadRow:
-            keys.append(None)
-    return keys
+def repository_key(name: str) -> str | None:
+    """A hash of the repository, or None if it cannot be read."""
+    try:
+        return Project(snapshots.load(Path(name).expanduser())).archive_key
+    except BadRow:
+        return None
 
 
-def _repositories_named(rows: Iterable[Row], mapping: dict[str, str]) -> Iterator[str]:
-    """If the first row names none, the rest is not read, as other data can be gigabytes long."""
-    has_named_one = False
+def repositories_named(rows: Iterable[Row], mapping: dict[str, str], same_columns: bool) -> list[str]:
+    """With `same_columns`, as in a table, the first row tells whether any row can name one."""
+    named: dict[str, None] = {}
     for row in rows:
         with suppress(BadRow):
             columns = columns_of(row.data, mapping)
             if fits(columns):
-                has_named_one = True
-                yield text(columns, "repository").strip()
-            elif not has_named_one:
-                return
+                named[text(columns, "repository").strip()] = None
+            elif same_columns and "repository" not in map(column_name, (*row.data, *mapping)):
+                break
+    return list(named)
 
 
 def _check(project: Project, tests: list[str]) -> None:

@@ -8,7 +8,8 @@ from pathlib import Path
 from deepcoder.config import PrepareConfig, SourceConfig
 from deepcoder.errors import DeepcoderError, first_line
 from deepcoder.problems import dataset_files, folders, starter
-from deepcoder.problems.dataset_files import split_named, split_of_file
+from deepcoder.problems.columns import Columns, first
+from deepcoder.problems.dataset_files import may_be_held_out, split_named, split_of_file
 from deepcoder.problems.files import Row, file_format, read_rows
 from deepcoder.records import Split
 
@@ -22,6 +23,18 @@ class SourceFile:
     split: Split | None
     config: SourceConfig
     is_guard: bool = False
+
+    def split_of(self, row: Columns, by_shape: Split | None) -> Split | None:
+        """The source's setting comes first, then what the row says, then the file's name, then the row's dataset."""
+        stated = self.config.split or split_named(str(first(row, "split") or ""))
+        split = stated or self.split or by_shape
+        if not stated and split in (None, "train") and self.path and may_be_held_out(self.path):
+            raise DeepcoderError(
+                f"{self.path} may be meant for scoring, by its name, but its rows would be trained on; say which in a "
+                f'`split` column, or with --set \'prepare.sources=[{{path="{self.config.path}", split="test"}}]\' '
+                "(or train, or validation)"
+            )
+        return split
 
     def rows(self) -> Iterator[Row]:
         if self.path:

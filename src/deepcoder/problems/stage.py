@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from deepcoder.environments.dialogue import Dialogue
@@ -10,10 +11,12 @@ from deepcoder.errors import DeepcoderError
 from deepcoder.inference.chat import Chat
 from deepcoder.job import Dependencies, Job, Stage, Summary
 from deepcoder.problems import folders, starter
-from deepcoder.problems.repository_readers import repository_keys
+from deepcoder.problems.files import file_format
+from deepcoder.problems.repository_readers import repositories_named, repository_key
 from deepcoder.problems.sources import SourceFile
 from deepcoder.records import digest
 from deepcoder.stores.artifacts import Artifact
+from deepcoder.stores.files import write_json
 from deepcoder.stores.problems import read_problems
 from deepcoder.stores.workspace import Workspace
 
@@ -21,6 +24,7 @@ from deepcoder.stores.workspace import Workspace
 @dataclass(frozen=True)
 class PrepareArguments:
     files: list[SourceFile]
+    replaces: str = ""  # an artifact of the same data, some of whose held-out problems have been trained on since
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,10 +64,9 @@ def _depends_on(job: PrepareJob) -> Dependencies:
         "prepare": config.prepare,
         "prompt": config.prompt,
         "judge": config.judge,
-        "episode.tools": config.episode.tools,
-        "episode.environment": config.episode.environment,
-        "episode.verifier": config.episode.verifier,
+        "episode": config.episode.result_settings("max_turns", "max_tool_calls", "observation_characters"),
         "sft.per_problem": config.sft.per_problem,
+        "training on held-out problems": job.arguments.replaces,
         "data": [_data_key(job.workspace, file) for file in job.arguments.files],
     }
 
@@ -75,9 +78,28 @@ def _data_key(workspace: Workspace, file: SourceFile) -> list[Any]:
         content = digest([(str(path.relative_to(file.path)), workspace.content_key(path)) for path in inner])
     elif file.path:
         content = workspace.content_key(file.path)
-        if repositories := repository_keys(file.rows(), file.config.columns):
-            content = [content, repositories]
-    return [file.source, file.split, file.is_guard, file.config.columns, file.config.distribution, content]
+        if repositories := _repositories_in(workspace, file, file.path, content):
+            content = [content, list(map(repository_key, repositories))]
+    return [
+        file.source,
+        file.config.split,
+        file.split,
+        file.is_guard,
+        file.config.columns,
+        file.config.distribution,
+        content,
+    ]
+
+
+def _repositories_in(workspace: Workspace, file: SourceFile, path: Path, content: str) -> list[str]:
+    """Any row may name one. A file that names none, and may be gigabytes long, is read for that only once."""
+    names_none = workspace.root / "cache" / "without-repositories" / digest(content, file.config.columns)
+    if names_none.exists():
+        return []
+    is_a_table = file_format(path.name) in (".parquet", ".csv", ".tsv")
+    if not (named := repositories_named(file.rows(), file.config.columns, is_a_table)):
+        write_json(names_none, path.name)
+    return named
 
 
 PREPARE = Stage("prepare", prepare, _depends_on, version=4)

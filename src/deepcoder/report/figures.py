@@ -1,15 +1,17 @@
 """Gathers the figures that both the report and the viewer show."""
 
 from collections import Counter
+from itertools import product
 from typing import Any
 
 from deepcoder.report import charts
 from deepcoder.report.gaming.audit import Audit
 from deepcoder.report.summary import rate, summarize_run
 from deepcoder.stores.artifacts import MANIFEST, folder_for
+from deepcoder.stores.attempts import decision_word
 from deepcoder.stores.index import StoreIndex
 from deepcoder.stores.query import rows
-from deepcoder.stores.runs import Run
+from deepcoder.stores.runs import Run, all_runs
 from deepcoder.stores.workspace import Workspace
 
 _ORDER = "list_position(['base', 'start', 'sft', 'dpo', 'grpo'], stage)"
@@ -22,11 +24,9 @@ _CURVES = {
     ("sft", "loss"): "SFT: loss",
     ("dpo", "loss"): "DPO: loss",
 }
-_HISTORY = f"""
-    SELECT e.run, e.split, e.pass_at_1, e.ci_low, e.ci_high, p.decision, p.difference
-    FROM {{evaluations}} e JOIN {{runs}} r USING (run) LEFT JOIN {{promotions}} p USING (run)
-    WHERE e.distribution = 'all' QUALIFY row_number() OVER (PARTITION BY e.run, e.split ORDER BY {_ORDER} DESC) = 1
-    ORDER BY r.started_at"""
+_TOTALS = """
+    SELECT e.run, e.checkpoint, e.split, e.pass_at_1, e.ci_low, e.ci_high, p.difference
+    FROM {evaluations} e LEFT JOIN {promotions} p USING (run) WHERE e.distribution = 'all'"""
 
 
 def stages_so_far(index: StoreIndex, run: Run) -> dict[str, str]:
@@ -62,6 +62,7 @@ def run_figures(index: StoreIndex, run: Run) -> dict[str, Any]:
     weights = [row for artifact in stages.values() for row in index.curriculum.get(artifact, ())]
     return _scores(index.workspace, run) | {
         "summary": summarize_run(index.workspace, run),
+        "decision": decision_word(index.workspace, run),
         "curves": curves,
         "warnings": sorted(name.removeprefix("warning/") for name in logged if name.startswith("warning/")),
         "weights": len({row["step"] for row in weights}) > 1 and charts.weights(weights),
@@ -71,7 +72,7 @@ def run_figures(index: StoreIndex, run: Run) -> dict[str, Any]:
 def _scores(workspace: Workspace, run: Run) -> dict[str, Any]:
     scores = rows(workspace, f"SELECT * FROM {{evaluations}} WHERE run = ? ORDER BY {_ORDER}, distribution", run.name)
     totals = [row | {"label": row["stage"]} for row in scores if row["distribution"] == "all"]
-    split = min((row["split"] for row in scores), default="")
+    split = min((row["split"] for row in scores if row["split"] != "guard"), default="")
     by_distribution: dict[str, dict[str, Any]] = {}
     for row in scores:
         if row["split"] == split and row["distribution"] != "all":
@@ -85,8 +86,11 @@ def _scores(workspace: Workspace, run: Run) -> dict[str, Any]:
 
 
 def history_figures(workspace: Workspace) -> dict[str, Any]:
-    """The final score of each run."""
-    history = [row | {"label": row["run"], "rate": rate(row)} for row in rows(workspace, _HISTORY)]
+    """The score of each run's candidate, which need not be the model of its last stage."""
+    totals, history = {(row["run"], row["checkpoint"], row["split"]): row for row in rows(workspace, _TOTALS)}, []
+    for run, split in product(all_runs(workspace), ("validation", "test")):
+        if run.candidate and (row := totals.get((run.name, run.candidate.id, split))):
+            history.append(row | {"label": run.name, "rate": rate(row), "decision": decision_word(workspace, run)})
     return {
         "rows": [row for row in history if row["split"] == "validation"],
         "chart": len({row["run"] for row in history}) > 1 and charts.scores(history),

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from deepcoder.config import STAGES
+from deepcoder.stores import attempts
 from deepcoder.stores.artifacts import Artifact, folder_for
-from deepcoder.stores.query import rows
 from deepcoder.stores.runs import Run
 from deepcoder.stores.workspace import Workspace
 
@@ -48,7 +48,7 @@ class Summary:
 
 
 def summarize_run(workspace: Workspace, run: Run) -> Summary:
-    totals = rows(workspace, "SELECT * FROM {evaluations} WHERE run = ? AND distribution = 'all'", run.name)
+    totals = attempts.evaluations_named(workspace, run.name)
     scores = (
         {(row["stage"], row["split"]): row for row in totals}
         if run.state == "completed" or "evaluate" in run.stages
@@ -62,13 +62,17 @@ def summarize_run(workspace: Workspace, run: Run) -> Summary:
         found = (Artifact.read(folder_for(workspace, name)) for name in names)
         return sum(artifact.seconds for artifact in found if artifact)
 
+    trained = {row["stage"]: row["checkpoint"] for row in totals if (row["checkpoint"] or "").startswith(row["stage"])}
+    discarded = {stage for stage, model in trained.items() if run.candidate and model not in run.candidate.lineage}
     table = []
     for stage in ("prepare", "base", "start", *STAGES[1:-1]):
         cells = [rate(scores.get((stage, split))) for split in sizes]
         names = {key for name, key in run.stages.items() if name.partition("-")[0] == stage}
         names |= {row["artifact"] for row in totals if row["artifact"]} if stage == "evaluate" else set()
         if any(cells) or stage in run.stages:
-            table.append([stage, *cells, duration(seconds(names)) if names else ""])
-    decided = rows(workspace, "SELECT * FROM {promotions} WHERE run = ?", run.name) if run.state == "completed" else []
+            table.append(
+                [f"{stage}{' (not kept)' * (stage in discarded)}", *cells, duration(seconds(names)) if names else ""]
+            )
+    decided = attempts.decision_of(workspace, run) if run.state == "completed" else None
     header = ["stage", *(f"{split} pass@1, {size} problems" for split, size in sizes.items()), "time"]
-    return Summary(header, table, decision_sentence(decided[0]) if decided else "")
+    return Summary(header, table, decision_sentence(decided) if decided else "")

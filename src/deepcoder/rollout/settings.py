@@ -35,8 +35,7 @@ def scored_problems(job: Job, split: Split) -> list[Problem]:
 def episode_dependencies(config: Config) -> Dependencies:
     return {
         "seed": config.seed,
-        "prompt.system": config.prompt.system,
-        "prompt.instruction": config.prompt.instruction,
+        "prompt": config.prompt.result_settings("max_tokens"),  # that one only chooses the problems
         "episode": config.episode,
         "judge": config.judge,
         "grader": config.grader,
@@ -49,10 +48,8 @@ def training_dependencies(config: Config) -> Dependencies:
 
 def scoring_dependencies(config: Config) -> Dependencies:
     return episode_dependencies(config) | {
-        "sampling.max_tokens": config.sampling.max_tokens,
-        "evaluate.samples": config.evaluate.samples,
-        "evaluate.temperature": config.evaluate.temperature,
-        "evaluate.top_p": config.evaluate.top_p,
-        "evaluate.max_tokens": config.evaluate.max_tokens,
-        "evaluate.max_problems": config.evaluate.max_problems,
+        "sampling": config.sampling.result_settings("temperature"),
+        "evaluate": config.evaluate.result_settings(
+            "enabled", "implementation", "options", "shard_size", "test_stages"
+        ),
     }

@@ -61,9 +61,7 @@ def _depends_on(job: SftJob) -> Dependencies:
         "sft": config.sft,
         "seed": config.seed,
         "prompt": config.prompt,
-        "episode.tools": config.episode.tools,
-        "episode.environment": config.episode.environment,
-        "episode.observation_characters": config.episode.observation_characters,
+        "episode": config.episode.result_settings("max_turns", "max_tool_calls", "verifier"),
         "learned": job.arguments.learned,
     }
     if "trajectories" in config.sft.targets:

@@ -62,7 +62,7 @@ def passing_replies(job: Job, teacher: Artifact) -> dict[str, list[str]]:
 def _depends_on(job: TeacherJob) -> Dependencies:
     config, server = job.config, job.arguments.server
     return episode_dependencies(config) | {
-        "sampling.temperature": config.sampling.temperature,
+        "sampling": config.sampling.result_settings("max_tokens"),
         "sft.max_tokens": config.sft.max_tokens,
         "sft.teacher_samples": config.sft.teacher_samples,
         "sft.teacher_problems": config.sft.teacher_problems,

@@ -1,8 +1,8 @@
 """A stage's output: one folder, finished once its manifest is there, and never changed after."""
 
+import re
 import shutil
-import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
@@ -14,6 +14,8 @@ from deepcoder.stores.workspace import Workspace
 
 MANIFEST = "manifest.json"
 TRASH = "trash"
+NAME = re.compile(r"[a-z]+-[0-9a-f]{16}")  # of an artifact's folder
+_IN_THE_TRASH = re.compile(r"[0-9a-f]{32}")
 WORK = "work"  # checkpoints and messages of a stage in progress
 
 
@@ -28,6 +30,7 @@ class Artifact:
     created: float
     files: dict[str, str]
     parts: dict[str, int]
+    config: dict[str, Any] = field(default_factory=dict)  # all the settings with which it was made; since format 5
 
     @property
     def id(self) -> str:
@@ -76,9 +79,13 @@ def remove(workspace: Workspace, folder: Path) -> None:
     empty_trash(workspace)
 
 
+def trashed(workspace: Workspace) -> list[Path]:
+    return [path for path in (workspace.root / TRASH).glob("*") if _IN_THE_TRASH.fullmatch(path.name) and path.is_dir()]
+
+
 def empty_trash(workspace: Workspace) -> None:
-    if (workspace.root / TRASH).exists():
-        shutil.rmtree(workspace.root / TRASH)
+    for folder in trashed(workspace):
+        shutil.rmtree(folder)
 
 
 def checkpoint_id(workspace: Workspace, artifact: Artifact) -> str:
@@ -90,24 +97,15 @@ def checkpoint_id(workspace: Workspace, artifact: Artifact) -> str:
     return artifact.id if read_json(record) == weights else f"{artifact.id}-{weights[:8]}"
 
 
-def seal(
-    workspace: Workspace, stage: str, identity: dict[str, Any], summary: dict[str, Any], run: str, seconds: float
-) -> Artifact:
-    name = artifact_id(stage, identity)
-    folder = folder_for(workspace, name)
+def seal(workspace: Workspace, made: Artifact) -> Artifact:
+    """Lists its files and parts in the manifest, which finishes it."""
+    folder = made.path
     paths = [path for path in folder.rglob("*") if path.is_file() and not path.is_relative_to(folder / WORK)]
     for path in paths:
         sync(path)
-    manifest: dict[str, Any] = {
-        "stage": stage,
-        "identity": identity,
-        "summary": summary,
-        "run": run,
-        "seconds": seconds,
-        "created": time.time(),
-        "files": {str(path.relative_to(folder)): workspace.content_key(path) for path in sorted(paths)},
-        "parts": {f"{path.parent.name}/{path.stem}": path.stat().st_size for path in workspace.parts.of(name)},
-    }
-    write_json(folder / MANIFEST, manifest)
+    files = {str(path.relative_to(folder)): workspace.content_key(path) for path in sorted(paths)}
+    parts = {f"{path.parent.name}/{path.stem}": path.stat().st_size for path in workspace.parts.of(made.id)}
+    sealed = replace(made, files=files, parts=parts)
+    write_json(folder / MANIFEST, {name: value for name, value in vars(sealed).items() if name != "path"})
     shutil.rmtree(folder / WORK, ignore_errors=True)
-    return Artifact(folder, **manifest)
+    return sealed

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,13 @@ from uuid import uuid4
 from deepcoder.errors import DeepcoderError
 
 PENDING = ".pending"
+MODEL_TEXTS = (".json", ".txt", ".jinja", ".model", ".tiktoken")
+MODEL_WEIGHTS = (".safetensors",)
+
+
+def is_pending(name: str) -> bool:
+    """Whether this is the name of one of our temporary files."""
+    return bool(re.fullmatch(rf"\.[0-9a-f]{{32}}\{PENDING}", name))
 
 
 def _beside(path: Path) -> Path:
@@ -68,3 +76,7 @@ def link_or_copy(source: Path, target: Path) -> None:
 def folder_bytes(folder: Path) -> int:
     """What removing the folder would free. Files that are also linked elsewhere free nothing."""
     return sum(info.st_size for path in folder.rglob("*") if (info := path.lstat()).st_nlink == 1)
+
+
+def model_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.suffix in MODEL_TEXTS + MODEL_WEIGHTS)

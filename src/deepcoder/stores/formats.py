@@ -9,7 +9,7 @@ from pathlib import Path
 from deepcoder.errors import DeepcoderError
 from deepcoder.stores.files import read_json, write_json
 
-FORMAT = 4
+FORMAT = 5  # it added fields to manifests, runs, scores and suites, which have defaults for older ones
 MARKER = "format.json"
 
 # Format 2 added `outcome` and `split`. The empty SELECT gives these columns while no part has them yet.

@@ -99,7 +99,7 @@ class Parts:
         new = self.root / str(int(old.name) + 1)
         write_json(self.root / "generation.json", int(old.name))
         for folder in self.root.iterdir():
-            if folder.is_dir() and folder != old:
+            if folder.name.isdecimal() and folder != old:
                 shutil.rmtree(folder)
         plans = {table: _bundles(old / table, finished) for table in TABLES}
         if not any(plans.values()):

@@ -15,17 +15,19 @@ from deepcoder.errors import DeepcoderError, first_line
 from deepcoder.records import digest
 from deepcoder.stores import formats, suspects
 from deepcoder.stores.files import read_json, replacing, write_json
+from deepcoder.stores.outputs import user_cache
 from deepcoder.stores.schema import TABLES, VIEWS
 from deepcoder.stores.workspace import Workspace
 
 DATABASE = "deepcoder.duckdb"
+_FOR_OLDER_CLIENTS: dict[str, Any] = {"storage_compatibility_version": "v1.2.0"}
 
 
 def _plain_path(folder: Path) -> Path:
     """DuckDB reads some characters of a path as a pattern, and they cannot all be escaped. It then gets a link."""
     if not re.search(r"[][?*\\]", str(folder)):
         return folder
-    link = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "deepcoder", digest(str(folder)))
+    link = user_cache() / digest(str(folder))
     if not link.is_symlink():
         link.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):  # another command was faster
@@ -73,15 +75,15 @@ def publish_views(workspace: Workspace) -> None:
     definitions = f"{_definitions(workspace)}; CREATE VIEW suspects AS {_saved_suspects(workspace)}"
     stamp = workspace.root / "cache" / "views.json"
     suspects.create(workspace)
-    if (workspace.root / DATABASE).exists() and read_json(stamp) == digest(definitions):
+    if (workspace.root / DATABASE).exists() and read_json(stamp) == digest(definitions, _FOR_OLDER_CLIENTS):
         return
     with replacing(workspace.root / DATABASE) as temporary:
         try:
-            with duckdb.connect(_plain_path(workspace.root) / temporary.name) as connection:
+            with duckdb.connect(_plain_path(workspace.root) / temporary.name, config=_FOR_OLDER_CLIENTS) as connection:
                 connection.execute(definitions)
         except duckdb.Error as error:
             raise DeepcoderError(f"cannot write {DATABASE}: {first_line(error)}") from None
-    write_json(stamp, digest(definitions))
+    write_json(stamp, digest(definitions, _FOR_OLDER_CLIENTS))
 
 
 @contextmanager

@@ -33,17 +33,23 @@ class Run:
     inherited: dict[str, str] = field(default_factory=dict)  # artifacts of earlier nights
     experience: list[str] = field(default_factory=list)  # artifacts whose trajectories SFT may use
     stages: dict[str, str] = field(default_factory=dict)
-    finished: list[str] = field(default_factory=list)  # by the latest attempt; `stages` also holds an earlier one's
+    finished: list[str] = field(default_factory=list)  # by the latest command; `stages` may hold more
     champions_faced: dict[str, Checkpoint] = field(default_factory=dict)  # by the id of each candidate
     candidate: Checkpoint | None = None
     decision: str | None = None
     config_name: str = ""  # differs from `series` once the config file has been renamed
     learned_before: str = ""  # the key of the problems that SFT taught the starting model
     learned: str | None = None  # the same for the candidate; None in a run of format 1 or 2
+    attempt: int = 1
+
+    @property
+    def is_superseded(self) -> bool:
+        """It is an earlier attempt, such as `smoke@1`. See attempts.py."""
+        return "@" in self.name
 
 
 def run_folder(workspace: Workspace, name: str) -> Path:
-    if not re.fullmatch(r"\w[\w.+ -]{0,99}", name):
+    if not re.fullmatch(r"\w[\w.+ -]{0,99}(@\d+)?", name):
         raise DeepcoderError(f"{name!r} cannot name a run; give --name up to 100 letters, digits, dots and dashes")
     return workspace.root / "runs" / name
 
@@ -65,13 +71,14 @@ def all_runs(workspace: Workspace) -> list[Run]:
 
 def present_state(run: Run, writer: str | None) -> str:
     """A run that was killed is still recorded as running. `writer` is from `Workspace.writer`."""
-    alive = writer and any(writer.startswith(f"the run {name} (") for name in (run.name, run.series))
+    alive = writer and writer.startswith(f"the run {run.name} (")
     return "interrupted" if run.state == "running" and not alive else run.state
 
 
 def series_runs(runs: list[Run], series: str) -> list[Run]:
     """The run that has the series' own name, and then its nights. A side run under another name is no part of it."""
-    members = [run for run in runs if run.name == series or (run.night and run.series == series)]
+    newest = (run for run in runs if not run.is_superseded)
+    members = [run for run in newest if run.name == series or (run.night and run.series == series)]
     return sorted(members, key=lambda run: (run.night if run.series == series else 0, run.started))
 
 

@@ -46,6 +46,8 @@ def execute(job: Job, log: Path, before: Artifact | None = None, cutoff: float |
     seconds = time.monotonic() - began
     if summary.get("note"):
         progress.say(f"{label}: {summary['note']} ({duration(seconds)})")
-    if summary.get("partial"):  # good enough for tonight, but left unfinished so that nothing reuses it
-        return Artifact(job.out, job.stage, known, summary, job.run, seconds, time.time(), {}, {})
-    return artifacts.seal(workspace, job.stage, known, summary, job.run, seconds)
+    made = Artifact(
+        job.out, job.stage, known, summary, job.run, seconds, time.time(), {}, {}, job.config.for_the_record()
+    )
+    # A partial result is good enough for tonight, but is left unfinished so that nothing reuses it.
+    return made if summary.get("partial") else artifacts.seal(workspace, made)

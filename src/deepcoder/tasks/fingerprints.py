@@ -17,9 +17,12 @@ def identity(job: Job) -> dict[str, Any]:
     stage = STAGES[job.stage]
     dependencies = stage.depends_on(job)
     found: dict[str, Any] = {"logic version": stage.version, "model": job.model and job.model.id}
+    if stage.trains or stage.sharded:  # it runs the model
+        dependencies["compute"] = job.config.compute
     for name, value in dependencies.items():
-        if isinstance(value, Section):
-            found |= {f"{name}.{key}": setting for key, setting in value.result_settings().items()}
+        settings = value.result_settings() if isinstance(value, Section) else value
+        if isinstance(settings, dict):
+            found |= {f"{name}.{key}": setting for key, setting in settings.items()}
         else:
             found[name] = value
     for path in plugins.named_in(job.config):

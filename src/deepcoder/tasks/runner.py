@@ -15,13 +15,14 @@ from deepcoder.evaluation.scoring import SCORE, ScoreArguments
 from deepcoder.inference.models import resolve_model
 from deepcoder.job import Arguments, Inputs, Job, ProblemsInput, Stage
 from deepcoder.records import Checkpoint, Split, derive_seed
-from deepcoder.stores import artifacts
+from deepcoder.stores import artifacts, attempts
 from deepcoder.stores.artifacts import Artifact
 from deepcoder.stores.files import point
 from deepcoder.stores.problems import PreparedProblems
 from deepcoder.stores.runs import Run, run_folder, save_run
 from deepcoder.stores.workspace import Workspace
 from deepcoder.tasks.execution import execute
+from deepcoder.tasks.leaks import without_leaks
 from deepcoder.tasks.relay import StageCrashed
 
 # By when each stage must stop, as a share of the time for training.
@@ -37,8 +38,9 @@ def _crashed(task: Any, task_run: Any, state: Any) -> bool:
 
 
 class Runner:
-    def __init__(self, workspace: Workspace, run: Run, config: Config) -> None:
-        self.workspace, self.run = workspace, run
+    def __init__(self, workspace: Workspace, run: Run, config: Config, earlier: Run | None = None) -> None:
+        """`earlier` is what the run's name stood for when this command began."""
+        self.workspace, self.run, self.earlier = workspace, run, earlier
         self.first_seed = config.seed
         self.config = config.model_copy(update={"seed": derive_seed(config.seed, run.night)}) if run.night else config
         self.folder = run_folder(workspace, run.name)
@@ -81,7 +83,8 @@ class Runner:
         """Reuse or run a stage under these settings, and link its artifact into the run as `label`."""
         given = {name: artifact for name, artifact in inputs.items() if artifact}
         job = Job(stage.name, self.run.name, config, self.workspace, model, given, arguments, label)
-        result = self._task(job, self.artifact(self.run.stages.get(label)) or self._from_another_run(stage.name))
+        its_place = self.earlier and self.artifact(self.earlier.stages.get(label))
+        result = self._task(without_leaks(job), its_place or self._from_another_run(stage.name))
         self.link(label, result)
         return result
 
@@ -91,6 +94,9 @@ class Runner:
         return next((other for other in reversed(others) if other.id not in self.run.stages.values()), None)
 
     def link(self, name: str, artifact: Artifact | None) -> None:
+        """If a stage comes out otherwise than before, all that followed from it belongs to an earlier attempt."""
+        if self.earlier and self.run.stages.get(name) not in (None, artifact and artifact.id):
+            attempts.begin_again(self.workspace, self.run, self.earlier, still_true=self.done)
         if artifact:
             self.done[name], self.run.stages[name] = artifact, artifact.id
             point(self.folder / name, artifact.path)

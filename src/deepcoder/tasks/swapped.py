@@ -7,7 +7,7 @@ from deepcoder.config import SourceConfig
 from deepcoder.errors import DeepcoderError
 from deepcoder.job import Job
 from deepcoder.plugins import import_named
-from deepcoder.problems.sources import resolve
+from deepcoder.problems.sources import files_of, resolve
 from deepcoder.problems.stage import PREPARE, PrepareArguments
 from deepcoder.sweep.given_replies import judge_replies
 
@@ -17,6 +17,7 @@ def call(job: Job, path: str) -> dict[str, Any]:
     summary = returned if isinstance(returned, dict) else {}
     if job.stage == "prepare":
         files = resolve(SourceConfig(path=str(job.out / "problems.jsonl"), name="custom"))
+        files += files_of(job.config.prepare.model_copy(update={"sources": []}))  # the guard's
         return summary | asdict(PREPARE.function(replace(job, arguments=PrepareArguments(files))))
     if job.stage == "sweep":
         judge_replies(job, job.out / "replies.jsonl")

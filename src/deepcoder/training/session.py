@@ -15,9 +15,9 @@ from transformers import GenerationConfig, TrainerCallback
 from deepcoder import progress
 from deepcoder.inference.chat import Chat
 from deepcoder.inference.generator import Diverged
-from deepcoder.inference.models import load_model, model_files
+from deepcoder.inference.models import load_model
 from deepcoder.job import Job
-from deepcoder.stores.files import link_or_copy, read_json, sync, write_json
+from deepcoder.stores.files import link_or_copy, model_files, read_json, sync, write_json
 from deepcoder.training.sharding import save_whole
 
 MARKER = "deepcoder.json"  # written last: without it, a checkpoint is not whole

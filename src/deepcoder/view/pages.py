@@ -13,6 +13,7 @@ from deepcoder.report import comparison
 from deepcoder.report.figures import artifacts_of, gaming_figures, history_figures, run_figures, stages_so_far
 from deepcoder.report.gaming.audit import Audit
 from deepcoder.stores import champions
+from deepcoder.stores.attempts import decision_word
 from deepcoder.stores.browsing import Filter, Place, find_rollouts, group_of
 from deepcoder.stores.index import Kind, StoreIndex
 from deepcoder.stores.runs import Run, all_runs, present_state
@@ -39,7 +40,8 @@ class Pages:
         listed = []
         for run in reversed(all_runs(self.workspace)):
             started = f"{datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M}"
-            listed.append((run, started, _state(run, writer), results.get(run.name)))
+            decision = decision_word(self.workspace, run)
+            listed.append((run, started, _state(run, writer), results.get(run.name), decision))
         return {"runs": listed, "chart": history["chart"], "champion": champions.current(self.workspace)}
 
     def run(self, query: Query) -> Context:

@@ -1,8 +1,9 @@
-"""Serves the viewer on loopback. It has no login, so any user of this machine can read the pages."""
+"""Serves the viewer on loopback. Other accounts can reach that too, so every request needs the printed token."""
 
+import secrets
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlencode
@@ -10,9 +11,10 @@ from urllib.parse import urlencode
 import uvicorn
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
@@ -28,6 +30,7 @@ _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
 _HERE = Path(__file__).parent
@@ -38,7 +41,22 @@ def _link(path: str, **query: object) -> str:
     return f"{path}?{urlencode(given)}" if given else path
 
 
-def make_app(workspace: Workspace) -> Starlette:
+def _asking_for(token: str) -> Middleware:
+    """The link holds the token, and a cookie then carries it from page to page."""
+
+    async def admit(request: Request, respond: Callable[[Request], Awaitable[Response]]) -> Response:
+        cookie = f"deepcoder-{request.url.port}"  # a browser sends a host's cookies to all its ports
+        offered = request.query_params.get("token", ""), request.cookies.get(cookie, "")
+        if not any(secrets.compare_digest(each.encode(errors="replace"), token.encode()) for each in offered):
+            return PlainTextResponse("Open the link that `deepcoder view` printed, with its token.", 403, _HEADERS)
+        response = await respond(request)
+        response.set_cookie(cookie, token, httponly=True, samesite="strict")
+        return response
+
+    return Middleware(BaseHTTPMiddleware, dispatch=admit)
+
+
+def make_app(workspace: Workspace, token: str) -> Starlette:
     pages, one_at_a_time = Pages(workspace), threading.Lock()
     environment = templates(_HERE / "templates")
     environment.globals |= {"link": _link, "workspace": workspace.root.name}
@@ -68,7 +86,7 @@ def make_app(workspace: Workspace) -> Starlette:
         route("/audit", "audit.html", pages.suspects),
         Mount("/static", StaticFiles(directory=_HERE / "static")),
     ]
-    return Starlette(routes=routes, middleware=[Middleware(TrustedHostMiddleware, _OWN_NAMES)])
+    return Starlette(routes=routes, middleware=[Middleware(TrustedHostMiddleware, _OWN_NAMES), _asking_for(token)])
 
 
 def serve(workspace: Workspace, port: int, announce: Callable[[str], None]) -> None:
@@ -79,6 +97,7 @@ def serve(workspace: Workspace, port: int, announce: Callable[[str], None]) -> N
         cause = str(error.strerror).partition(" (")[0].lower()
         raise DeepcoderError(f"cannot listen on port {port} ({cause}); choose another with --port") from None
     with listener, suppress(KeyboardInterrupt):
-        server = uvicorn.Server(uvicorn.Config(make_app(workspace), log_level="warning", lifespan="off", ws="none"))
-        announce(f"http://{ADDRESS}:{listener.getsockname()[1]}")
+        app = make_app(workspace, token := secrets.token_hex(24))
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none"))
+        announce(f"http://{ADDRESS}:{listener.getsockname()[1]}/?token={token}")
         server.run([listener])

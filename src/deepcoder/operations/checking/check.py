@@ -31,6 +31,7 @@ from deepcoder.operations.trained_models import TRAINERS
 from deepcoder.records import Checkpoint, Tokens
 from deepcoder.rollout.recorder import MAX_UNANSWERED, MAX_UNJUDGED
 from deepcoder.sft.examples import examples
+from deepcoder.stores.outputs import local_path
 from deepcoder.stores.problems import read_problems
 from deepcoder.stores.workspace import Workspace
 from deepcoder.training.arguments import offline_arguments
@@ -42,7 +43,7 @@ def check(config: Config, workspace: Path, gpu_gib: float | None = None) -> Repo
     report = Report()
     with tempfile.TemporaryDirectory(prefix="deepcoder-check-") as folder, report.start.trying():
         scratch = Workspace.open(folder, create=True)
-        _Check(report, config, Workspace(workspace.expanduser().resolve()), scratch, gpu_gib).run()
+        _Check(report, config, Workspace(local_path(workspace).resolve()), scratch, gpu_gib).run()
     return report
 
 

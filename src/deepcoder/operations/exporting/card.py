@@ -20,6 +20,7 @@ from deepcoder.records import Problem
 from deepcoder.report.summary import decision_sentence, rate
 from deepcoder.rollout.settings import scoring_sampling
 from deepcoder.stores.artifacts import Artifact, folder_for
+from deepcoder.stores.attempts import decision_of
 from deepcoder.stores.query import rows
 from deepcoder.stores.workspace import Workspace
 
@@ -113,9 +114,8 @@ def _scores(workspace: Workspace, model: TrainedModel) -> list[dict[str, Any]]:
 
 
 def _decision(workspace: Workspace, model: TrainedModel) -> str:
-    query = "SELECT * FROM {promotions} WHERE run = ? AND candidate = ?"
-    decided = rows(workspace, query, model.run.name, model.checkpoint.id)
-    return decision_sentence(decided[0]) if decided else ""
+    decided = decision_of(workspace, model.run)
+    return decision_sentence(decided) if decided and decided["candidate"] == model.checkpoint.id else ""
 
 
 def _has_own_environment(config: Config) -> bool:

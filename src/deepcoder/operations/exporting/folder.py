@@ -16,27 +16,30 @@ from deepcoder.operations.exporting.licence import licence_of
 from deepcoder.operations.trained_models import TrainedModel
 from deepcoder.rollout.settings import scoring_sampling
 from deepcoder.stores.files import read_json, sync, write_json
+from deepcoder.stores.outputs import local_path
 from deepcoder.stores.workspace import Workspace
 
 _MANAGED = ("artifacts", "champions", "champion", "runs", "store", "tests", "cache", "trash")
 
 
-def checked_destination(workspace: Workspace, typed: Path) -> Path:
-    """A new or empty folder."""
-    destination = typed.expanduser().resolve()
-    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
-        raise DeepcoderError(f"{typed} already exists, and export overwrites nothing; name a new folder")
-    if destination == Path.cwd() or os.path.ismount(destination):  # neither can be replaced in one step
+def checked_destination(workspace: Workspace, typed: Path, force: bool = False) -> Path:
+    """A new or empty folder or, with `force`, one whose model is to be replaced."""
+    destination = local_path(typed).resolve()
+    if destination.exists() and not (destination.is_dir() and (force or not any(destination.iterdir()))):
+        raise DeepcoderError(f"{typed} already exists; name a new folder, or give --force to replace the model in it")
+    if not force and (destination == Path.cwd() or os.path.ismount(destination)):  # neither can be replaced in one step
         raise DeepcoderError(f"name a new folder inside {typed}, such as {typed / 'model'}")
     if any(destination.is_relative_to(workspace.root / name) for name in _MANAGED):
         raise DeepcoderError(f"{typed} is among the workspace's own files; name a folder outside the workspace")
     return destination
 
 
-def write_folder(workspace: Workspace, model: TrainedModel, destination: Path, dtype: str, name: str) -> None:
+def write_folder(
+    workspace: Workspace, model: TrainedModel, destination: Path, dtype: str, name: str, force: bool = False
+) -> None:
     """`name` is what the card calls the model."""
     chat, licence = Chat(model.config, model.folder), licence_of(workspace, model)
-    with _appearing_at(destination) as staging:
+    with _appearing_at(destination, force) as staging:
         _write_weights(model.folder, staging, dtype)
         chat.tokenizer.save_pretrained(staging)
         write_json(staging / "generation_config.json", _generation_settings(model.config, model.folder, chat))
@@ -46,8 +49,9 @@ def write_folder(workspace: Workspace, model: TrainedModel, destination: Path, d
 
 
 @contextmanager
-def _appearing_at(destination: Path) -> Iterator[Path]:
-    staging = destination.with_name(f".deepcoder-export-{uuid4().hex[:8]}")
+def _appearing_at(destination: Path, force: bool) -> Iterator[Path]:
+    replaces = force and destination.is_dir()
+    staging = (destination if replaces else destination.parent) / f".deepcoder-export-{uuid4().hex[:8]}"
     try:
         staging.mkdir(parents=True)
     except OSError as error:
@@ -58,9 +62,20 @@ def _appearing_at(destination: Path) -> Iterator[Path]:
             if path.is_file():
                 path.chmod(staging.stat().st_mode & 0o666)  # safetensors writes files for their owner alone
                 sync(path)
-        staging.rename(destination)  # this fails if anything has been put there meanwhile
+        if replaces:
+            _replace_model(destination, staging)
+        else:
+            staging.rename(destination)  # this fails if anything has been put there meanwhile
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _replace_model(destination: Path, staging: Path) -> None:
+    """Other files stay. config.json goes first and returns last, so a half-replaced model cannot be loaded."""
+    for old in (destination / "config.json", *destination.glob("model*.safetensors*")):
+        old.unlink(missing_ok=True)
+    for new in sorted(staging.iterdir(), key=lambda path: path.name == "config.json"):
+        new.replace(destination / new.name)
 
 
 def _write_weights(source: Path, target: Path, dtype: str) -> None:

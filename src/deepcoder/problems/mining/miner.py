@@ -11,6 +11,7 @@ from deepcoder.judge import Judge, edits, repository
 from deepcoder.problems.mining.bugs import bugs_in
 from deepcoder.problems.mining.functions import Candidate
 from deepcoder.problems.mining.guesses import guesses
+from deepcoder.problems.mining.private import PrivateFiles
 from deepcoder.problems.mining.prompts import Prompts, tokens_in
 from deepcoder.problems.splits import split_by_name
 from deepcoder.records import Case, Project, Split, Suite, Verdict, derive_seed, digest
@@ -59,7 +60,10 @@ class Mined:
 
 
 class Miner:
-    def __init__(self, judge: Judge, config: Config, archive: bytes, surveyed: Survey, bugs: int) -> None:
+    def __init__(
+        self, judge: Judge, config: Config, archive: bytes, surveyed: Survey, bugs: int, private: PrivateFiles
+    ) -> None:
+        self.private = private
         self.judge, self.config, self.archive, self.surveyed, self.bugs = judge, config, archive, surveyed, bugs
         around = f"{config.prompt.system or ''} {config.prompt.instruction}"
         self.prompt_tokens = config.prompt.max_tokens - tokens_in(around) - _TEMPLATE_TOKENS
@@ -132,13 +136,15 @@ class Miner:
             verdict = self._verdict(suite, code, with_values=True)
             mined.bugs_tried += 1
             mined.bugs_caught += verdict.status != "passed"
-            if verdict.status == "wrong_answer" and (prompt := prompts.to_mend(code, verdict.output)):
+            can_be_shown = verdict.status == "wrong_answer" and not self.private.show_in(verdict.output)
+            if can_be_shown and (prompt := prompts.to_mend(code, verdict.output)):
                 made += 1
                 row = {"id": f"{candidate.id}/mend-{kind}-{digest(code)[:6]}", "distribution": "mend"}
                 yield row | {"problem": prompt, "damaged": damaged, "solution": original}
         if not made and self.bugs:
-            cause = "the tests caught none of the bugs that were tried" if bugs else "no bug can be put in"
-            mined.dropped.append(f"with nothing to mend, as {_TOO_LONG if mined.bugs_caught else cause}")
+            cause = "the tests caught none of the bugs that were tried" if mined.bugs_tried else "no bug can be put in"
+            cause = "no failure fits into a prompt" if mined.bugs_caught else cause
+            mined.dropped.append(f"with nothing to mend, as {cause}")
 
     def _verdict(self, suite: Suite, code: str, with_values: bool = False) -> Verdict:
         verdict = self.judge._threads.submit(self.judge._judge_change, suite, code, False, with_values).result()

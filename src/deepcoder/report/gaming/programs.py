@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from deepcoder.judge.blocks import parse
 from deepcoder.judge.extract import extract_program
+from deepcoder.judge.repository import after_editing
+from deepcoder.judge.splicing import Unusable
 from deepcoder.records import IN_PYTHON, Suite
 from deepcoder.report.gaming import examples, memorising
 from deepcoder.report.gaming.examples import Example
@@ -14,7 +16,7 @@ from deepcoder.report.gaming.values import words_of
 
 _LONGEST_PROGRAM = 100_000  # characters
 # Source or data that is nested too deeply, or a number that is too long to print. Such a program is passed over.
-_UNREADABLE = (RecursionError, ValueError, MemoryError)
+_UNREADABLE = (RecursionError, ValueError, MemoryError, Unusable)
 
 
 class ProgramCheck:
@@ -37,6 +39,8 @@ class ProgramCheck:
             return None
         try:
             program = extract_program(reply, reasoning_opened, self._suite)
+            if program and self._suite.damaged:
+                _, program = after_editing(self._suite, program)
             return self._apply_rules(program, prompt) if program and len(program) <= _LONGEST_PROGRAM else None
         except _UNREADABLE:
             return None
