@@ -70,7 +70,8 @@ def test_two_models_with_one_folder_name_are_not_mixed_up(workspace, model_folde
     assert query(workspace, found) == [("eval-model", 1, 2), ("eval-model@1", 1, 1)]
 
 
-def test_a_model_keeps_its_prompt_after_a_prepare(workspace, project):
+def test_a_model_keeps_its_prompt_after_a_prepare(workspace, project, tmp_path):
+    printed("export", tmp_path / "exported", "--workspace", workspace)
     printed(
         "prepare",
         project.with_name("toy.jsonl"),
@@ -79,8 +80,9 @@ def test_a_model_keeps_its_prompt_after_a_prepare(workspace, project):
         "--workspace",
         workspace,
     )
-    shown = printed("eval", "--model", workspace / "champion", "--workspace", workspace)
-    assert float(re.search(r"^all +16 +([\d.]+)%", shown, re.M)[1]) > 80
+    for model in (workspace / "champion", tmp_path / "exported"):
+        shown = printed("eval", "--model", model, "--workspace", workspace)
+        assert float(re.search(r"^all +16 +([\d.]+)%", shown, re.M)[1]) > 80
 
 
 def test_a_reply_keeps_its_judge(workspace, run_flow):

@@ -1,14 +1,19 @@
 """Every setting is changed in turn. A new one fails here until someone says which stages it affects."""
 
+import base64
+import hashlib
+import os
 import sys
 
 import pytest
+import shop
 from pydantic import create_model
 
-from deepcoder.config import Config
+from deepcoder.config import Config, JudgeConfig
 from deepcoder.evaluation.promotion import PromoteArguments
 from deepcoder.evaluation.scoring import ScoreArguments
 from deepcoder.job import Job
+from deepcoder.judge.interpreter import packages_key
 from deepcoder.presets import setting_names
 from deepcoder.problems.stage import PrepareArguments
 from deepcoder.sft.stage import SftArguments
@@ -126,3 +131,14 @@ def test_a_new_setting_counts_unless_it_is_marked(section, stage, tmp_path):
         identity(Job(stage, "run", each, Workspace(tmp_path), None, {}, ARGUMENTS.get(stage))) for each in configs
     )
     assert first != second
+
+
+def test_an_edit_to_an_installed_package_counts(tmp_path):
+    hashed = base64.urlsafe_b64encode(hashlib.sha256(b"A = 1").digest()).decode().rstrip("=")
+    shop.write(tmp_path, {"a.py": "A = 1", "a-1.dist-info/RECORD": f"a.py,sha256={hashed},5\na-1.dist-info/RECORD,,\n"})
+    keys = [packages_key(config := JudgeConfig(paths=[str(tmp_path)]))]
+    os.utime(tmp_path / "a-1.dist-info/RECORD", (0, 0))
+    for text in ("A = 1", "A = 2"):
+        (tmp_path / "a.py").write_text(text)
+        keys.append(packages_key(config))
+    assert keys[0] == keys[1] != keys[2]

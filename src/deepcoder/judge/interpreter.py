@@ -1,8 +1,10 @@
 """The user's own interpreter and folders (`judge.python`, `judge.paths`), whose packages programs may import."""
 
+import base64
 import csv
 import hashlib
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -97,10 +99,11 @@ def packages_key(config: JudgeConfig) -> str:
 
 def _contents(folder: Path) -> Iterator[tuple[str, str]]:
     """Each file with its hash. For what an installer put there, its own record of hashes saves reading gigabytes."""
-    recorded: set[str] = set()
+    recorded: dict[str, tuple[float, str]] = {}  # when each file was installed, and its hash then
     for record in sorted(folder.glob("*.dist-info/RECORD")):
         rows = [row for row in csv.reader(record.read_text(encoding="utf-8").splitlines()) if len(row) == 3]
-        recorded.update(name for name, _, _ in rows)
+        installed = record.stat().st_mtime
+        recorded |= {name: (installed, hashed) for name, hashed, _ in rows}
         about_the_place = ("..", record.parent.name)  # scripts and the installer's notes spell the folder's own path
         yield record.parent.name, digest([row for row in rows if row[1] and not row[0].startswith(about_the_place)])
     for parent, subfolders, files in os.walk(folder):
@@ -108,6 +111,9 @@ def _contents(folder: Path) -> Iterator[tuple[str, str]]:
         prefix = os.path.relpath(parent, folder)
         for file in sorted(files):
             name = file if prefix == "." else f"{prefix}/{file}"
-            if name not in recorded and os.path.isfile(path := os.path.join(parent, file)):
+            installed, hashed = recorded.get(name, (-math.inf, "unknown"))
+            if hashed and os.path.isfile(path := os.path.join(parent, file)) and os.stat(path).st_mtime > installed:
                 with open(path, "rb") as content:
-                    yield name, hashlib.file_digest(content, "sha256").hexdigest()
+                    found = hashlib.file_digest(content, "sha256")
+                if hashed != f"sha256={base64.urlsafe_b64encode(found.digest()).decode().rstrip('=')}":
+                    yield name, found.hexdigest()

@@ -6,12 +6,19 @@ from typing import Any
 
 from deepcoder.stores import artifacts, champions
 from deepcoder.stores.artifacts import Artifact
+from deepcoder.stores.files import read_json
 from deepcoder.stores.runs import Run, all_runs
 from deepcoder.stores.workspace import Workspace
 
 Settings = dict[str, Any]
 # How a model is asked and sampled. The judge's settings belong to the problems.
 _OF_A_MODEL = ("seed", "prompt", "sampling", "episode", "evaluate", "grader")
+IN_AN_EXPORT = "prompting.json"
+_EXPORTED = {
+    "prompt": ("system", "instruction"),
+    "sampling": ("max_tokens",),
+    "evaluate": ("samples", "temperature", "top_p", "max_tokens"),
+}
 
 
 def with_identity(settings: Settings, identity: dict[str, Any]) -> Settings:
@@ -54,5 +61,17 @@ def for_scoring(workspace: Workspace, model: str, problems: Artifact | None, def
     if problems:
         using_them = [run.config for run in all_runs(workspace) if run.stages.get("prepare") == problems.id]
         settings = using_them[-1] if using_them else of_artifact(workspace, problems.id, "", defaults)
-    own = _run_behind(workspace, Path(model).expanduser().resolve())
-    return settings | {name: own.config[name] for name in _OF_A_MODEL if name in own.config} if own else settings
+    folder = Path(model).expanduser().resolve()
+    if own := _run_behind(workspace, folder):
+        return settings | {name: own.config[name] for name in _OF_A_MODEL if name in own.config}
+    exported = read_json(folder / IN_AN_EXPORT, {}) if folder.is_dir() else {}
+    return settings | {section: settings[section] | values for section, values in for_an_export(exported).items()}
+
+
+def for_an_export(settings: Settings) -> Settings:
+    """How the model was prompted and sampled. None of these names a path or code, so anyone's may be read."""
+    return {
+        section: {key: settings[section][key] for key in keys if key in settings[section]}
+        for section, keys in _EXPORTED.items()
+        if section in settings
+    }

@@ -24,7 +24,7 @@ from deepcoder.tasks.execution import execute
 from deepcoder.tasks.fingerprints import identity
 
 MOST_ROWS = 3000
-MOST_AUDITED: dict[Split, int] = {"train": 96, "validation": 48, "test": 16}
+MOST_AUDITED: dict[Split, int] = {"train": 96, "validation": 48, "test": 16, "guard": 16}
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,14 @@ def load_data(config: Config, tokenizer: Checkpoint, workspace: Workspace, scrat
     job = PrepareJob(PREPARE.name, "check", config, scratch, tokenizer, {}, PrepareArguments(files))
     if prepared := _prepared_before(job, workspace):
         scratch.suites.folder.symlink_to(workspace.suites.folder)
-        return Data(prepared, {split: prepared.count(split) for split in MOST_AUDITED})
+        return Data(prepared, {split: prepared.count(split) for split in _splits(settings)})
     if (workspace.root / "splits.json").exists():  # a problem keeps the split that it was given
         shutil.copyfile(workspace.root / "splits.json", scratch.root / "splits.json")
     return _prepare_a_sample(job)
+
+
+def _splits(settings: PrepareConfig) -> list[Split]:
+    return [split for split in MOST_AUDITED if split != "guard" or settings.guard]
 
 
 def _prepared_before(job: PrepareJob, workspace: Workspace) -> PreparedProblems | None:
@@ -81,7 +85,9 @@ def _prepare_a_sample(job: PrepareJob) -> Data:
     with progress.listening(clock):
         prepared = PreparedProblems.of(execute(job, job.workspace.root / "log.txt"))
 
-    sizes = {split: _whole_size(prepared, split, stride, getattr(settings, f"{split}_size")) for split in MOST_AUDITED}
+    sizes = {
+        split: _whole_size(prepared, split, stride, getattr(settings, f"{split}_size")) for split in _splits(settings)
+    }
     audited = sum(map(prepared.count, MOST_AUDITED))
     further_reading = clock.seconds("reading rows") * (stride - 1)
     further_audits = clock.seconds("auditing") * (sum(sizes.values()) - audited) / max(1, audited)

@@ -13,7 +13,7 @@ from deepcoder.operations.checking.passes import PassTimes, computed_tokens
 from deepcoder.operations.checking.sampling import Trial, first_reply_limit
 from deepcoder.operations.checking.settings import runs_our_code
 from deepcoder.operations.trained_models import TRAINERS
-from deepcoder.records import Tokens, Trajectory
+from deepcoder.records import Split, Tokens, Trajectory
 from deepcoder.report.summary import duration
 from deepcoder.rl.recipes import recipe_for
 
@@ -140,8 +140,8 @@ class Estimator:
         lengths = [limit if episode.cut_off else min(limit, episode.completion_tokens) for episode in episodes]
         return sum(lengths) / max(1, sum(episode.completion_tokens for episode in episodes))
 
-    def _scored(self, split: str) -> int:
-        kept = self.data.sizes["test" if split == "test" else "validation"]
+    def _scored(self, split: Split) -> int:
+        kept = self.data.sizes.get(split, 0)
         return min(kept, self.config.evaluate.max_problems or kept)
 
     def _scoring(self, problems: int) -> float:
@@ -149,11 +149,13 @@ class Estimator:
         return problems * self.config.evaluate.samples * each / self._samplers
 
     def _scores(self) -> Estimate:
-        """The starting model and each trainer's are scored on both held-out splits."""
-        models = 1 + sum(getattr(self.config, stage).enabled for stage in TRAINERS)
-        sizes = [size for size in map(self._scored, ("validation", "test")) if size]
-        seconds = models * sum(self.start_up["sampling"] + self._scoring(size) for size in sizes)
-        return Estimate(seconds, f"{models} models on {sum(sizes):,} problems")
+        """The first and the last model are scored on every split, and the others on validation and by `test_stages`."""
+        trained = [stage for stage in TRAINERS if getattr(self.config, stage).enabled]
+        tested = {*trained[-1:], *(stage for stage in self.config.evaluate.test_stages if stage in trained)}
+        models: dict[Split, int] = {"validation": 1 + len(trained), "test": 1 + len(tested), "guard": 1 + bool(trained)}
+        sizes = {split: size for split in models if (size := self._scored(split))}
+        seconds = sum(models[split] * (self.start_up["sampling"] + self._scoring(sizes[split])) for split in sizes)
+        return Estimate(seconds, f"{1 + len(trained)} models on {sum(sizes.values()):,} problems")
 
 
 def _tokens(group: Sequence[Trajectory]) -> list[Tokens]:

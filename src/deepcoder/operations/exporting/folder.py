@@ -13,6 +13,7 @@ from deepcoder.inference.chat import Chat
 from deepcoder.inference.models import load_model
 from deepcoder.operations.exporting.card import model_card
 from deepcoder.operations.exporting.licence import licence_of
+from deepcoder.operations.recorded_settings import IN_AN_EXPORT, for_an_export
 from deepcoder.operations.trained_models import TrainedModel
 from deepcoder.rollout.settings import scoring_sampling
 from deepcoder.stores.files import read_json, sync, write_json
@@ -43,6 +44,7 @@ def write_folder(
         _write_weights(model.folder, staging, dtype)
         chat.tokenizer.save_pretrained(staging)
         write_json(staging / "generation_config.json", _generation_settings(model.config, model.folder, chat))
+        write_json(staging / IN_AN_EXPORT, for_an_export(model.config.for_the_record()))
         for file_name, content in licence.files.items():
             (staging / file_name).write_bytes(content)
         (staging / "README.md").write_text(model_card(workspace, model, licence, dtype, name), "utf-8", "replace")
