@@ -23,10 +23,10 @@ def trained_on(workspace: Workspace, apart_from: str = "") -> Iterator[Problem]:
             yield from (each for each in read_problems(folder) if each.split not in HELD_OUT and not each.set_aside)
 
 
-def _marks(problem: Problem) -> set[object]:
+def _marks(problem: Problem) -> set[str]:
     """What stays when a problem is reworded: its function, or its id together with its tests."""
     function = problem.family.removeprefix(f"{problem.source}/")
-    return {(problem.id, problem.suite_key), function} - {""}
+    return {f"{problem.id} {problem.suite_key}", function} - {""}
 
 
 def among(held_out: Iterable[Problem], trained: Iterable[Problem], threshold: float) -> set[str]:
