@@ -3,6 +3,7 @@
 import difflib
 import shutil
 import venv
+from pathlib import Path
 
 import pytest
 import shop
@@ -13,7 +14,7 @@ from tiny import write_rows
 
 from deepcoder.errors import BadRow, DeepcoderError
 from deepcoder.judge import Judge, JudgeConfig, diffs
-from deepcoder.judge.extract import fenced
+from deepcoder.judge.extract import extract_program, fenced
 from deepcoder.judge.languages import LANGUAGES, Language
 from deepcoder.problems import load_suite
 
@@ -104,6 +105,71 @@ def test_a_diff(row, judge, change, status):
     assert judge.grade(load_suite(row | NODES), as_reply(change)).status == status
 
 
+FILES = {"a.py": "def f():\n    return 1\n\n\ndef g():\n    return 1\n", "b.md": "```\nold\n```\n"}
+SECOND_CHANGED = {"a.py": FILES["a.py"].removesuffix("1\n") + "2\n"}
+HEADER = "--- a/a.py\n+++ b/a.py\n"
+
+
+@pytest.mark.parametrize(
+    ("reply", "changes"),
+    [
+        (fenced("diff --git a/p/__init__.py b/p/__init__.py\nnew file mode 100644\n"), {"p/__init__.py": ""}),
+        (fenced("diff --git a/a.py b/c.py\nrename from a.py\nrename to c.py\n"), {"a.py": None, "c.py": FILES["a.py"]}),
+        (fenced(f"{HEADER}@@ def g():\n-    return 1\n+    return 2\n"), SECOND_CHANGED),
+        (fenced(f"{HEADER}@@ -4,3 +4,3 @@\n # misquoted\n def g():\n-    return 1\n+    return 2\n"), SECOND_CHANGED),
+        (f"<patch>\n{HEADER}@@ -6 +6 @@\n-    return 1\n+    return 2\n</patch>", SECOND_CHANGED),
+        ("a.py\n```\n<<<<<<< SEARCH\ndef g():\n    return 1\n=======\ndef g():\n    return 2\n>>>>>>> REPLACE\n```", SECOND_CHANGED),
+        ("```diff\n--- a/b.md\n+++ b/b.md\n@@ -1,3 +1,3 @@\n ```\n-old\n+new\n ```\n```", {"b.md": "```\nnew\n```\n"}),
+        (fenced("--- /dev/null\n+++ b/v\n@@ -0,0 +1 @@\n+1.0\n\\ No newline at end of file\n"), {"v": "1.0"}),
+    ],
+)  # fmt: skip
+def test_changes_as_models_write_them(row, reply, changes):
+    assert diffs.apply(extract_program(reply, False, load_suite(row | NODES)), FILES.get) == changes
+
+
+@pytest.mark.parametrize(
+    "hunks", ["@@\n-def f():\n+def e():\n@@\n-absent\n+x\n", "@@\n-def f():\n+def e():\nabsent\n+x\n"]
+)
+def test_a_diff_is_never_applied_in_part(hunks):
+    with pytest.raises(diffs.DoesNotApply):
+        diffs.apply(HEADER + hunks, FILES.get)
+
+
+MARKED = """import pytest
+from calc import *
+@pytest.mark.xfail
+def test_known():
+    assert half(1) == 0
+@pytest.mark.parametrize("n", [2, 5], ids=["a two", "a five"])
+def test_double(n):
+    assert double(n) == 2 * n
+"""
+
+
+@pytest.mark.parametrize("command", ["", "pytest -rA marked.py"])
+def test_expected_failures_and_names_that_were_cut_off(row, judge, command):
+    shop.write(Path(row["repository"]), {"marked.py": MARKED})
+    row |= {"file": "calc.py", "command": command}
+    cut_off, known = ["marked.py::test_double[a"], ["marked.py::test_known"]
+    suite = load_suite(row | {"fail_to_pass": cut_off, "pass_to_pass": known})
+    assert judge.grade(suite, fenced(MENDED)).status == "passed"
+    assert judge.grade(suite, fenced(BROKEN)).status == "wrong_answer"
+    assert judge.grade(load_suite(row | {"fail_to_pass": known}), fenced(MENDED)).status == "wrong_answer"
+
+
+def test_unittest_tests_that_print_or_have_docstrings(row, judge):
+    chatty = TESTS.replace("double(self):\n", "double(self):\n        'Doubles.'; print('ok', flush=True)\n")
+    shop.write(Path(row["repository"]), {"checks.py": chatty})
+    suite = load_suite(row | WAYS["unittest"] | {"file": "calc.py"})
+    assert [judge.grade(suite, fenced(code)).status for code in (MENDED, BROKEN)] == ["passed", "wrong_answer"]
+
+
+@pytest.mark.parametrize("columns", [{"command": "no-such-runner"}, {"fail_to_pass": ["checks.py::T::test_gone"]}])
+def test_a_broken_problem_is_not_the_replys_fault(row, judge, columns):
+    verdict = judge.grade(load_suite(row | columns | {"file": "calc.py"}), fenced(MENDED))
+    assert (verdict.status, verdict.reward) == ("invalid", None)
+
+
 LINES = st.lists(st.sampled_from(["a\n", "b\n", "\n", "  c\n", "- d\n"]), max_size=25).map("".join)
 
 
@@ -174,6 +240,9 @@ JS = "const n = Number(require('fs').readFileSync('/dev/stdin', 'utf8')); BODY; 
         ("cpp", CPP.replace("BODY", "nonsense"), "syntax_error"),
         ("cpp", CPP.replace("BODY", "*(volatile int*)0 = 1"), "runtime_error"),
         ("cpp", CPP.replace("BODY", "for (volatile int k = 0; !k;)"), "timeout"),
+        ("cpp", CPP.replace("BODY", "\n#ifndef ONLINE_JUDGE\nn = 0;\n#endif\n"), "passed"),
+        ("cpp", CPP.replace("BODY", "int requires = n; n = requires"), "passed"),
+        ("cpp", CPP.replace("BODY", "volatile char wide[300 << 20]; wide[0] = 0; n += wide[0]"), "passed"),
         ("c", CPP.replace("BODY", "").replace("cstdio", "stdio.h"), "passed"),
         ("javascript", JS.replace("BODY", "(function deep(k) { return k && 1 + deep(k - 1) })(100000)"), "passed"),
         ("js", JS.replace("BODY", "console.log(1)"), "wrong_answer"),

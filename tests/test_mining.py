@@ -265,6 +265,10 @@ RIGHT = "def with_tax(price):\n    return price * 6 // 5\n"
     [
         ("with_tax", f"TAX = 5\n{RIGHT}\nresult = with_tax(1)\nprint(result)", "passed"),
         ("with_tax", "from fractions import Fraction\nRATE = Fraction(6, 5)\ndef down(x):\n    return int(x)\ndef with_tax(price):\n    return down(price * RATE)", "passed"),
+        ("with_tax", "TAX = 20\ndef with_tax(price):\n    return price * (100 + TAX) // 100", "passed"),
+        ("with_tax", "RATES = {}\nRATES['all'] = 6\ndef with_tax(price):\n    return price * RATES['all'] // 5", "passed"),
+        ("with_tax", "def with_tax(price):\n    mock = price * 6\n    return mock // 5", "passed"),
+        ("Basket.total", "def with_tax(price):\n    ...\ndef total(self):\n    return sum(map(with_tax, self.prices))", "passed"),
         ("with_tax", "from math import *\ndef with_tax(price):\n    return floor(price * 6 / 5)", "passed"),
         ("with_tax", "import operator as math\ndef with_tax(price):\n    return math.floordiv(price * 6, 5)", "passed"),
         ("Basket.total", "class Basket:\n    def _each(self):\n        return map(with_tax, self.prices)\n    @property\n    def total(self):\n        return sum(self._each())", "passed"),

@@ -46,9 +46,18 @@ RUBRIC = Suite("rubric", (Case("It names a colour."),))
                 ("2**10", "1024", "20"),
                 ("1 1/2", "1.5", "5.5"),
                 ("1e6", "1000000", "6e"),
+                ("1011_2", "1011_{2}", "1011_3"),
+                ("3m", r"m \cdot 3", "3"),
+                (r"2\mathrm{e}", "2e", "2"),
+                (r"3 \times 10^{-20}", r"30 \times 10^{-21}", r"4 \times 10^{-20}"),
+                (r"2, 4, \ldots, 20", r"2, 4, \dots, 20", r"1, 2, \ldots, 20"),
+                ("42", r"\textbf{(042)}", r"\textbf{(420)}"),
             ]
             for given, status in ((right, "passed"), (wrong, "wrong_answer"))
         ),
+        ("7", "Three and four.\n**Answer:** $7$.", "passed"),
+        ("7", "\\boxed{6}\nAnswer: 7", "wrong_answer"),
+        (["1", "2"], r"\boxed{1, 2}", "passed"),
         ("7", "It is 7.", "no_code"),
         ("7", r"<think>\boxed{7}</think> I give up.", "no_code"),
         ("7", r"\boxed{7} or \boxed{8", "no_code"),
@@ -58,6 +67,11 @@ RUBRIC = Suite("rubric", (Case("It names a colour."),))
 )
 def test_maths_answers(judge, answer, reply, status):
     assert judge.grade(load_suite({"problem": "?", "answer": answer}), reply).status == status
+
+
+@pytest.mark.parametrize("columns", [{"final_answer": ["7"]}, {"solution": r"Add them to get $\boxed{7}$."}])
+def test_the_answer_in_other_columns(judge, columns):
+    assert judge.grade(load_suite({"problem": "?", **columns}), r"\boxed{7}").status == "passed"
 
 
 def test_an_answer_that_takes_for_ever_meets_a_limit(judge):

@@ -17,6 +17,7 @@ _QUOTED_TAG = re.compile(r"""(?<!`)([`"'])<think>_*+(?:[^`\n]{0,20}</think>)?\1|
 # Other models' marks for reasoning: Mistral's, Seed's, and the channels of gpt-oss.
 _OTHER_OPENINGS = re.compile(r"\[THINK\]|<seed:think>|<thinking>|<\|channel\|>analysis<\|message\|>")
 _OTHER_CLOSINGS = re.compile(r"\[/THINK\]|</seed:think>|</thinking>|<\|channel\|>final<\|message\|>")
+_PATCH_TAGS = re.compile(r"<patch>\s*+((?:(?!<patch>).)*?)</patch>", re.DOTALL)
 _STARTS_OR_READS = re.compile(r"\bmain\s*\(|stdin|readFileSync")
 _FENCES_IN_A_STRING = 8  # at most this many are passed over in one block
 
@@ -75,11 +76,28 @@ def _in_another_language(blocks: list[tuple[str, str]], kind: Kind) -> str | Non
 
 def _change(blocks: list[tuple[str, str]], answer: str) -> str | None:
     """All the diffs or, without any, the longest block, which is then a whole file."""
-    if found := [code for _, code in blocks if is_a_diff(code)]:
-        return "".join(dict.fromkeys(found))
-    if is_a_diff(answer) and "```" not in answer:
+    if tagged := [text for text in _PATCH_TAGS.findall(answer) if is_a_diff(text) and "```" not in text[:8]]:
+        return "".join(dict.fromkeys(tagged))
+    if "<<<<<<< SEARCH" in answer:  # a file's name may stand outside the block
+        return answer
+    for candidates in (_blocks_of_a_diff(answer), (code for _, code in blocks)):
+        if found := list(filter(is_a_diff, candidates)):
+            return "".join(dict.fromkeys(found))
+    if is_a_diff(answer) and not re.search("^```", answer, re.MULTILINE):
         return answer
     return max((code for _, code in reversed(blocks)), key=len, default=None)
+
+
+def _blocks_of_a_diff(answer: str) -> Iterator[str]:
+    """Only a fence at the very start of a line counts, as a hunk's own fences follow a sign or a space."""
+    inside: list[str] | None = None
+    for line in answer.split("\n"):
+        if line.startswith("```"):
+            if inside is not None:
+                yield "".join(inside)
+            inside = [] if inside is None else None
+        elif inside is not None:
+            inside.append(line + "\n")
 
 
 def _prediction(blocks: list[tuple[str, str]], answer: str) -> str | None:

@@ -14,14 +14,14 @@ class Language:
     title: str
     tags: tuple[str, ...]  # what rows and code blocks call it; we write the first
     source: str
-    compile: str  # it runs once; an interpreted language checks its syntax
+    compile: str  # it runs once; an interpreted language checks its syntax. After ` || ` comes a second try
     compiled: str  # the file that `run` needs
     run: str
     empty_program: str
 
     def order(self) -> dict[str, Any]:
         """What the sandbox is told."""
-        commands = {"compile": shlex.split(self.compile), "run": shlex.split(self.run)}
+        commands = {"compile": list(map(shlex.split, self.compile.split(" || "))), "run": shlex.split(self.run)}
         return {"source": self.source, "compiled": self.compiled, **commands}
 
     @property
@@ -30,12 +30,14 @@ class Language:
 
 
 LANGUAGES: dict[Kind, Language] = {
-    "c": Language("C", ("c",), "main.c", "gcc -O2 -std=gnu17 main.c -o main -lm", "main", "./main", "int main() {}"),
+    "c": Language(
+        "C", ("c",), "main.c", "gcc -O2 -DONLINE_JUDGE -std=gnu17 main.c -o main -lm", "main", "./main", "int main() {}"
+    ),
     "cpp": Language(
         "C++",
         ("cpp", "c++", "cxx", "cc", "c++11", "c++14", "c++17", "c++20"),
         "main.cpp",
-        "g++ -O2 -std=gnu++20 main.cpp -o main",
+        " || ".join(f"g++ -O2 -DONLINE_JUDGE -std=gnu++{year} main.cpp -o main" for year in (20, 17)),
         "main",
         "./main",
         "int main() {}",

@@ -10,6 +10,7 @@ from deepcoder.records import Case, Suite, Verdict
 
 MAX_ANSWER = 2000  # characters
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
+_ANSWER_LINE = re.compile(r"[*# ]*(?:final )?answer\**:(.*)", re.IGNORECASE)
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 # The sandbox has the time limit. The library's own would count time spent waiting for a core.
 PROGRAM = r"""
@@ -19,7 +20,16 @@ from math_verify import parse, verify
 
 def equal(expected, given):
     expected, given = (parse("$\\boxed{" + text + "}$", parsing_timeout=None) for text in (expected, given))
-    return verify(expected, given, float_rounding=decimal_places(expected), timeout_seconds=None)
+    is_equal = verify(expected, given, float_rounding=decimal_places(expected), timeout_seconds=None)
+    return is_equal and not differ_in_size(expected[0], given[0])
+
+def differ_in_size(first, second):
+    # The library takes any two tiny numbers for equal. Below 1e-150, evalf may be giving its bound for a zero.
+    try:
+        first, second = abs(first.evalf(30)), abs(second.evalf(30))
+        return bool(1e-150 < max(first, second) < 1e-9 and abs(first - second) > 0.01 * max(first, second))
+    except (AttributeError, TypeError):
+        return False
 
 def decimal_places(parsed):
     # Six, and more for a number so small that six would round it away.
@@ -43,6 +53,15 @@ def last_boxed(reply: str, reasoning_opened: bool = False) -> str | None:
         if depth == 0:
             return answer[start : brace.start()].strip() or None
     return None
+
+
+def final_answer(reply: str, reasoning_opened: bool = False) -> str | None:
+    """The last box or, in a reply without any, the value on a last line that begins with `Answer:`."""
+    answer = answer_text(reply, reasoning_opened) or ""
+    if _BOX.search(answer):
+        return last_boxed(answer)
+    line = _ANSWER_LINE.fullmatch(answer.strip().rpartition("\n")[2][: MAX_ANSWER + 1])
+    return (line and line[1].strip("*$. ")) or None
 
 
 def comparison(suite: Suite, given: str) -> Suite:

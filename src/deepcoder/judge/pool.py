@@ -21,7 +21,7 @@ from deepcoder.judge.sandbox import Sandbox, Worker
 from deepcoder.judge.splicing import Unusable
 from deepcoder.records import SCRIPTED, Case, Kind, Suite, Verdict, digest
 
-VERSION = 3  # raise it when a change can alter a verdict
+VERSION = 4  # raise it when a change can alter a verdict
 ATTEMPTS = 3
 REMEMBERED = 2048
 _SUITE_FIELDS = (
@@ -111,7 +111,7 @@ class Judge:
     def submit(self, suite: Suite, reply: str, reasoning_opened: bool = False) -> Future[Verdict]:
         """Like `grade`, without waiting. Set `reasoning_opened` if the prompt ended inside `<think>`."""
         if suite.kind == "answer":
-            found, sought = maths.last_boxed(reply, reasoning_opened), "boxed answer"
+            found, sought = maths.final_answer(reply, reasoning_opened), "boxed answer"
         else:
             found, sought = extract_program(reply, reasoning_opened, suite), _sought(suite.kind)
         if found is not None:
@@ -142,6 +142,8 @@ class Judge:
                     known = self._threads.submit(self._check_answer, suite, code)
                 elif suite.kind == "prediction":
                     known = self._threads.submit(self._check_prediction, suite, code)
+                elif suite.kind == "patch":
+                    known = self._threads.submit(self._judge_patch, suite, code, as_fraction)
                 elif suite.project:
                     known = self._threads.submit(self._judge_change, suite, code, as_fraction)
                 else:
@@ -198,11 +200,20 @@ class Judge:
             tests = [case.input for case in suite.cases]
             order = repository.order_for(suite.project, changes, tests, self.config, as_fraction)
             order["with_values"] = with_values
+            order["may_xfail"] = [case.input for case in suite.cases if case.output == repository.MAY_XFAIL]
             return repository.verdict_from(self._report(order, 50 * len(tests)), suite, as_fraction)
         except Unusable as reply:
             return Verdict(reply.status, 0.0, reply.message[:200])
         except SandboxError as error:
             return Verdict("sandbox_error", None, str(error)[:200])
+
+    def _judge_patch(self, suite: Suite, code: str, as_fraction: bool) -> Verdict:
+        """A command or a test that is missing without the reply too is the problem's fault."""
+        verdict = self._judge_change(suite, code, as_fraction)
+        missing = repository.missing_in(verdict)
+        if missing and missing == repository.missing_in(self._judge_change(suite, None, False)):
+            return Verdict("invalid", None, missing)
+        return verdict
 
     def _check_answer(self, suite: Suite, given: str) -> Verdict:
         is_same = notation.settled_as_text(suite.cases[0].output, given)

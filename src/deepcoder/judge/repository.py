@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -10,24 +11,16 @@ from typing import Any
 from deepcoder.config import JudgeConfig
 from deepcoder.judge import diffs, edits, snapshots, splicing
 from deepcoder.judge.diffs import Changes
+from deepcoder.judge.runner_output import results_in
 from deepcoder.judge.splicing import Unusable
 from deepcoder.records import Project, Suite, Verdict
 
+Result = dict[str, Any]  # of one test
+MAY_XFAIL = "may xfail"  # a case's output, for a test that only has to stay as it is
 OUTPUT_CHARACTERS = 4000
 _NOT_RUN = "it did not run"
 _NO_SUCH_PROGRAM = 127  # the shell's exit status
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
-# How test runners report a test: pytest with -rA and with -v, unittest and cargo, TAP, and go.
-_RESULT_LINES = [
-    re.compile(pattern)
-    for pattern in (
-        r"(?P<word>PASSED|FAILED|ERROR|XFAIL) (?P<name>\S.*?)(?: - .*)?",
-        r"(?P<name>\S+::.*?) (?P<word>PASSED|FAILED|ERROR|XFAIL|SKIPPED)(?: .*)?",
-        r"(?:test )?(?P<name>\S.*?) \.\.\. (?P<word>ok|FAIL|FAILED|ERROR)",
-        r"(?P<word>ok|not ok) \d+ (?:- )?(?P<name>(?:\\.|[^#\\])*)",
-        r"--- (?P<word>PASS|FAIL): (?P<name>\S+) .*",
-    )
-]
 
 
 def after_editing(suite: Suite, code: str) -> tuple[Suite, str]:
@@ -48,7 +41,7 @@ def changes_for(suite: Suite, code: str | None) -> Changes:
     elif diffs.is_a_diff(code):
         guarded = {*test_changes, *_files_named_by(suite)} - {project.file}
         try:
-            changes = diffs.apply(code, snapshot.text, lambda name: _is_guarded(name, project, guarded))
+            changes = diffs.apply(code, snapshot.text, lambda name: _is_guarded(name, project, guarded), project.file)
         except diffs.DoesNotApply as error:
             raise Unusable("syntax_error", f"the diff does not apply: {error}") from None
         _check_places(changes, snapshot)
@@ -104,6 +97,7 @@ def order_for(
         "bodies": None,
         "function": project.function.rpartition(".")[2],
         "with_values": False,
+        "may_xfail": [],
     }
 
 
@@ -112,9 +106,24 @@ def _encodable(text: str) -> str:
     return re.sub("[\ud800-\udc7f\udd00-\udfff]", "?", text)
 
 
+def _of_listed_tests(suite: Suite, reported: dict[str, Result]) -> dict[str, Result]:
+    """SWE-bench cuts a name off at its first space, so it stands for every test whose name begins that way."""
+    cut_short = defaultdict(list)
+    for name, result in reported.items():
+        cut_short[name.partition(" ")[0]].append(result)
+    results = {}
+    for case in suite.cases:
+        is_cut_short = "[" in case.input and not case.input.endswith("]")
+        found = [reported[case.input]] if case.input in reported else cut_short[case.input] if is_cut_short else []
+        failures = [r for r in found if r["status"] != "passed" and not (r.get("xfailed") and case.output == MAY_XFAIL)]
+        if found:
+            results[case.input] = failures[0] if failures else {"status": "passed"}
+    return results
+
+
 def verdict_from(report: dict[str, Any], suite: Suite, as_fraction: bool) -> Verdict:
     names = [case.input for case in suite.cases]
-    results = _results_of_a_command(report, names) if "exit" in report else report["tests"]
+    results = _of_listed_tests(suite, _results_of_a_command(report, names) if "exit" in report else report["tests"])
     passed = sum(results.get(name, {}).get("status") == "passed" for name in names)
     common = {"tests_passed": passed, "cpu_seconds": report["cpu_seconds"], "shared": True}
     if passed == len(names):
@@ -135,9 +144,14 @@ def fault_in(unchanged: Verdict, is_proven: bool) -> str | None:
     """What the verdict on the unchanged repository shows. A passing reference may add a missing test or program."""
     if unchanged.status == "passed":
         return "the tests pass without any change"
-    if not is_proven and unchanged.output == _NOT_RUN:
+    return None if is_proven else missing_in(unchanged)
+
+
+def missing_in(verdict: Verdict) -> str | None:
+    """What could not be found, if that is why the tests failed."""
+    if verdict.output == _NOT_RUN:
         return "pytest does not find all the listed tests"
-    if not is_proven and unchanged.output.endswith(f"exit status {_NO_SUCH_PROGRAM}"):
+    if verdict.output.endswith(f"exit status {_NO_SUCH_PROGRAM}"):
         return "the command runs a program that the sandbox does not have"
     return None
 
@@ -150,7 +164,7 @@ def _cause_in(output: str, is_from_a_command: bool) -> str:
     return next((line for line in lines if not line.startswith("in ")), lines[-1])
 
 
-def _results_of_a_command(report: dict[str, Any], names: list[str]) -> dict[str, dict[str, Any]]:
+def _results_of_a_command(report: dict[str, Any], names: list[str]) -> dict[str, Result]:
     output = _COLOURS.sub("", report["output"])
     if report["exit"] == _NO_SUCH_PROGRAM:
         status = "runtime_error"
@@ -158,20 +172,11 @@ def _results_of_a_command(report: dict[str, Any], names: list[str]) -> dict[str,
         ended_by_itself = report["status"] in ("passed", "runtime_error") and report["exit"] is not None
         status = "wrong_answer" if ended_by_itself else report["status"]
     ending = report["message"] or "the command succeeded, but its output does not list this test as passing"
-    failure = {"status": status, "failure": f"{output[-OUTPUT_CHARACTERS:].rstrip()}\n{ending}"}
-    passing = _reported_as_passing(output) if status == "wrong_answer" else set()
-    passing |= {""} if report["status"] == "passed" else set()
-    return {name: {"status": "passed"} if name in passing else failure for name in names}
-
-
-def _reported_as_passing(output: str) -> set[str]:
-    """A test that is also reported as failing does not count."""
-    passed, failed = set[str](), set[str]()
-    for line in output.splitlines():
-        found = next(filter(None, (pattern.fullmatch(line[:1000].strip()) for pattern in _RESULT_LINES)), None)
-        if found:
-            name = found["name"].strip()
-            without_taps_escapes = re.sub(r"\\([#\\])", r"\1", name)
-            spellings = {name, without_taps_escapes, *re.findall(r"^\w+ \(([\w.]+)\)$", name)}
-            (passed if found["word"] in ("PASSED", "PASS", "ok") else failed).update(spellings)
-    return passed - failed - {""}
+    failure: Result = {"status": status, "failure": f"{output[-OUTPUT_CHARACTERS:].rstrip()}\n{ending}"}
+    words = results_in(output) if status == "wrong_answer" else {}
+    words |= {"": "passed"} if report["status"] == "passed" else {}
+    reported = {
+        n: {"status": "passed"} if w == "passed" else failure | {"xfailed": w == "xfailed"} for n, w in words.items()
+    }
+    known = reported.keys() | {name.partition(" ")[0] for name in reported if "[" in name}
+    return {name: failure for name in names if name not in known} | reported

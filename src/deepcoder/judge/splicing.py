@@ -85,18 +85,72 @@ def _replacement(reply: ast.Module, original: Function) -> Function:
 
 
 def _needed(function: Function, offered: list[ast.stmt], taken: set[str]) -> list[ast.stmt]:
-    """The reply's other statements that the function uses. It cannot replace what the module already has."""
+    """The reply's other statements that the function uses, and those that fill in what it uses, such as a table."""
     providers: dict[str, list[ast.stmt]] = {}
+    fillers = [each for each in offered if _only_fills_in(each, function.name)]
     for statement in offered:
         if not isinstance(statement, ast.Expr | ast.If | ast.For | ast.While | ast.With):
             for name in names_set_by([statement]) - taken:
-                providers.setdefault(name, []).append(statement)
+                is_data = isinstance(statement, ast.Assign | ast.AnnAssign)
+                its_fillers = [each for each in fillers if is_data and name in words_in(each)]
+                providers.setdefault(name, []).extend([statement, *its_fillers])
     needed, waiting = set(), list(words_in(function))
     while waiting:
         for statement in providers.pop(waiting.pop(), ()):
             needed.add(statement)
             waiting += words_in(statement)
     return [each for each in offered if each in needed]
+
+
+def _only_fills_in(statement: ast.stmt, function: str) -> bool:
+    """An example of the function's use would run as the module is imported."""
+    changes_an_item = isinstance(statement, ast.Assign | ast.AugAssign) and not names_set_by([statement])
+    acts = changes_an_item or isinstance(statement, ast.For | ast.While | ast.Expr)
+    return acts and words_in(statement).isdisjoint({function, "print", "input"})
+
+
+def _is_its_own(statement: ast.stmt, module: ast.Module) -> bool:
+    """A constant or helper of the reply's, and not one that it repeats from the prompt, whole or in outline."""
+    if isinstance(statement, Function):
+        return not all(
+            isinstance(each, ast.Pass) or ast.unparse(each) == "..." for each in without_docstring(statement)
+        )
+    is_a_constant = isinstance(statement, ast.Assign | ast.AnnAssign) and not ast.unparse(statement).endswith("= ...")
+    same_name = (each for each in module.body if names_set_by([each]) & names_set_by([statement]))
+    return is_a_constant and ast.unparse(statement) not in map(ast.unparse, same_name)
+
+
+def _rename_its_own(reply: ast.Module, module: ast.Module, function: str) -> None:
+    """The reply's own constants and helpers give way to the module's names, so that each side keeps what it means."""
+    clashing = [each for each in reply.body if names_set_by([each]) & names_set_by(module.body) - {function}]
+    own = [each for each in clashing if _is_its_own(each, module) and function not in words_in(each)]
+    parameters = {node.arg for node in ast.walk(reply) if isinstance(node, ast.arg)}
+    names = names_set_by(own) - parameters
+    for node in ast.walk(reply):
+        if isinstance(node, ast.Name) and node.id in names:
+            node.id += "_of_the_reply"
+        elif isinstance(node, Function) and node in own and node.name in names:
+            node.name += "_of_the_reply"
+        elif isinstance(node, ast.Global):
+            node.names = [f"{name}_of_the_reply" if name in names else name for name in node.names]
+
+
+def _reaching_in(code: list[ast.stmt]) -> set[str]:
+    """A local variable may have any name, and calling `self.__eq__` defines nothing."""
+    nodes = [node for statement in code for node in ast.walk(statement)]
+    found = set()
+    for node in nodes:
+        if isinstance(node, ast.Attribute):
+            is_harmless = node.attr in ("__eq__", "__ne__") and isinstance(node.ctx, ast.Load)
+            found |= set() if is_harmless else {node.attr}
+        elif isinstance(node, ast.Name):
+            found |= {node.id} if node.id.startswith("__") else set()
+        elif not isinstance(node, ast.arg):
+            names = (getattr(node, field, None) for field in ("name", "module", "value"))
+            found |= {word for name in names if isinstance(name, str) for word in name.split(".")}
+    assigned = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    assigned |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    return (found | {node.id for node in nodes if isinstance(node, ast.Name)} - assigned) & _REACHING
 
 
 def _single_imports(body: list[ast.stmt]) -> Iterator[ast.Import | ast.ImportFrom]:
@@ -126,6 +180,7 @@ def spliced(source: str, name: str, program: str) -> str:
     lines, module = normalized(source).split("\n"), ast.parse(normalized(source))
     members = dict(functions_in(module.body))
     original, reply = members[name], _parsed(program)
+    _rename_its_own(reply, module, original.name)
     function = _replacement(reply, original)
     owner = name.rpartition(".")[0]
     others = [node for _, node in functions_in(reply.body) if node.name != original.name and node not in reply.body]
@@ -135,8 +190,7 @@ def spliced(source: str, name: str, program: str) -> str:
     function.body = [*_clashing_imports(reply, module, function), *function.body]
     starred: list[ast.stmt] = [each for each in _single_imports(reply.body) if each.names[0].name == "*"]
 
-    mentioned = set().union(*map(words_in, (function, *helpers, *starred)))
-    if reaching := (mentioned & _REACHING) - words_in(original):
+    if reaching := _reaching_in([function, *helpers, *starred]) - words_in(original):
         raise Unusable("wrong_answer", f"the function uses {min(reaching)}, with which it could reach into the tests")
     if (docstring := ast.get_docstring(original, clean=False)) is not None:
         function.body = [

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from deepcoder.errors import BadRow
 from deepcoder.judge import diffs, snapshots
+from deepcoder.judge.repository import MAY_XFAIL
 from deepcoder.judge.splicing import functions_in, normalized
 from deepcoder.problems.columns import Columns, column_name, columns_of, text, texts
 from deepcoder.problems.drafts import Draft
@@ -30,7 +31,9 @@ def read(row: Columns, statement: str, solutions: list[str]) -> Draft:
     if not (tests or project.command):
         raise BadRow("no tests: list some in `fail_to_pass`, or give a `command`")
     _check(project, tests)
-    cases = tuple(map(Case, dict.fromkeys(test.strip() for test in tests))) or (Case(""),)
+    to_mend = {test.strip() for test in texts(row.get("fail_to_pass"), "fail_to_pass")}
+    names = dict.fromkeys(test.strip() for test in tests)
+    cases = tuple(Case(name, "" if name in to_mend else MAY_XFAIL) for name in names) or (Case(""),)
     if project.function:
         suite = Suite("function", cases, (project.function.rpartition(".")[2],), shared=True, project=project)
         suite = replace(suite, damaged=text(row, "damaged"))

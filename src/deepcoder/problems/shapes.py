@@ -64,7 +64,7 @@ def is_a_prediction(row: Columns) -> bool:
 _SHAPES: tuple[tuple[Callable[[Columns], bool], Reader], ...] = (
     (repository_readers.fits, repository_readers.read),
     (is_a_prediction, prediction_readers.read),
-    (lambda row: "answer" in row and not _has_tests(row), word_readers.maths),
+    (lambda row: not _has_tests(row) and word_readers.answer_of(row) is not None, word_readers.maths),
     (lambda row: "rubric" in row and not _has_tests(row), word_readers.rubric),
     (_has("test_modules"), code_readers.test_modules),
     (_has("test_list"), code_readers.mbpp),
@@ -103,7 +103,8 @@ def to_draft(row: Columns, label_column: str | None = None) -> Draft:
 
 def _read(row: Columns, statement: str, has_traces: bool) -> Draft:
     solutions = _solutions(row)
-    needs_no_tests = row.keys() & {"answer", "rubric"} or repository_readers.fits(row) or is_a_prediction(row)
+    is_in_words = "rubric" in row or word_readers.answer_of(row) is not None
+    needs_no_tests = is_in_words or repository_readers.fits(row) or is_a_prediction(row)
     if not (_has_tests(row) or has_traces or needs_no_tests):
         raise BadRow(f"no tests: found the columns {', '.join(row)!s:.120}; add `tests`, or map a column to it")
     read = next(reader for fits, reader in _SHAPES if fits(row))

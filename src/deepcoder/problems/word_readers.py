@@ -12,9 +12,16 @@ from deepcoder.records import Case, Suite
 ASK_FOR_A_BOX = "Put your final answer in \\boxed{}."
 
 
+def answer_of(row: Columns) -> object:
+    """From its own column or, where a row has none, from the box of its worked solution."""
+    given = next((row[name] for name in ("answer", "final_answer") if name in row), None)
+    solution = row.get("solution")
+    return last_boxed(solution) if given is None and isinstance(solution, str) else given
+
+
 def maths(row: Columns, statement: str, solutions: list[str]) -> Draft:
     """A worked solution that ends in a boxed value becomes a trace for SFT."""
-    suite = Suite("answer", (Case("", _answer(row["answer"])),))
+    suite = Suite("answer", (Case("", _answer(answer_of(row))),))
     worked = tuple(solution for solution in solutions if last_boxed(solution))
     return Draft(statement, (suite,), traces=worked, hint="" if "\\boxed" in statement else ASK_FOR_A_BOX)
 
@@ -22,6 +29,8 @@ def maths(row: Columns, statement: str, solutions: list[str]) -> Draft:
 def _answer(value: object) -> str:
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
+    elif isinstance(value, list) and value:
+        value = ", ".join(map(_answer, value))
     if isinstance(value, float) and math.isfinite(value):
         value = format(Decimal(repr(value)), "f")  # in 1e-07, LaTeX would read Euler's number
     if isinstance(value, bool) or not isinstance(value, str | int):

@@ -157,7 +157,7 @@ def confine_family(readable: Iterable[str], listable: Iterable[str], settings: d
     rules[settings["scratch"]] = _IN_SCRATCH | _EXECUTE | _MAKE_LINK
     limits = {
         resource.RLIMIT_DATA: settings["memory"] + ADDRESS_SLACK,  # V8 reserves far more addresses than it uses
-        resource.RLIMIT_STACK: COMMAND_STACK_BYTES,
+        resource.RLIMIT_STACK: settings["stack"] or COMMAND_STACK_BYTES,
         resource.RLIMIT_FSIZE: settings["output"] + 1,
         resource.RLIMIT_NOFILE: 1024,
     }

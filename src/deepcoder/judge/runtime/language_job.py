@@ -33,21 +33,29 @@ class LanguageJob(Job):
 
     def _compile(self) -> None:
         limits = {"cpu": _COMPILER_SECONDS, "memory": _COMPILER_BYTES, "output": confine.SCRATCH_BYTES}
-        try:
-            self._run(self.language["compile"], self.settings | limits, keep=self.language["compiled"])
-        except Failed as failed:
-            if failed.status == "invalid":
-                raise
-            errors = (line for line in failed.output.splitlines() if re.search("(?i)error|undefined reference", line))
-            raise Failed("syntax_error", next(errors, f"compiling: {failed.message}"), failed.output) from None
-        self.is_compiled, self.cpu = True, 0.0
+        failures = []
+        for command in self.language["compile"]:
+            try:
+                self._run(command, self.settings | limits, keep=self.language["compiled"])
+            except Failed as failed:
+                if failed.status == "invalid":
+                    raise
+                failures.append(failed)
+            else:
+                self.is_compiled, self.cpu = True, 0.0
+                return
+        first = failures[0]
+        errors = (line for line in first.output.splitlines() if re.search("(?i)error|undefined reference", line))
+        raise Failed("syntax_error", next(errors, f"compiling: {first.message}"), first.output)
 
     def _run(self, command: list[str], settings: dict[str, Any], stdin: bytes = b"", keep: str = "") -> None:
         """`keep` names the file that later commands get in the place of the source."""
         folder = settings["scratch"]
         for name, content in self.files.items():
             scratch.write(os.path.join(folder, name), content, 0o700)
-        order = {"command": command, "folder": folder, "import_from": [], "own_packages": []}
+        order: dict[str, Any] = {"command": command, "folder": folder, "import_from": [], "own_packages": []}
+        if command[0].startswith("./"):  # contests allow a compiled program deep recursion
+            order["stack"] = confine.STACK_BYTES
         family = Family(self.launcher, settings, order, stdin)
         try:
             family.wait()

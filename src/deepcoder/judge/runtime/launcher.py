@@ -58,7 +58,7 @@ def _confine_child(descriptors: list[int], settings: dict[str, Any]) -> dict[str
     os.chdir(order["folder"])
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     readable, listable = access.places(settings, order["own_packages"])
-    confine.confine_family(readable, listable, settings | {"memory": order["memory"]})
+    confine.confine_family(readable, listable, settings | {"memory": order["memory"], "stack": order.get("stack")})
     wire.send(program.CONTROL, "confined")
     return order
 

@@ -106,13 +106,14 @@ class RepositoryJob:
             except Failed as failed:
                 self.results[test] = {"status": failed.status, "failure": failed.message, "seconds": 0, "covers": []}
                 return bool(self.order["all_tests"]) and test != tests[-1]
-            if self.results[test]["failure"] and not self.order["all_tests"]:
+            is_excused = self.results[test]["xfailed"] and {test, test.partition(" ")[0]} & set(self.order["may_xfail"])
+            if self.results[test]["failure"] and not (is_excused or self.order["all_tests"]):
                 break
         return False
 
     def _result(self, message: list[Any]) -> dict[str, Any]:
         match message:
-            case ["test", self.secret, str(failure), float(seconds), list(covers)]:
+            case ["test", self.secret, str(failure), float(seconds), list(covers), bool(xfailed)]:
                 status = "wrong_answer" if failure else "passed"
-                return {"status": status, "failure": failure, "seconds": seconds, "covers": covers}
+                return {"status": status, "failure": failure, "seconds": seconds, "covers": covers, "xfailed": xfailed}
         raise Failed("runtime_error", "the program wrote to the judge's channel")

@@ -59,7 +59,7 @@ class Reporter:
         self.coverage = Coverage(order["bodies"]) if order["bodies"] else None
         self.folder, self.function = os.getcwd() + "/", order["function"]
         self.errors: list[str] = []
-        self.failure, self.has_run = "", False
+        self.failure, self.has_run, self.has_xfailed = "", False, False
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.addinivalue_line("python_files", "test*.py")  # what unittest looks for
@@ -75,9 +75,9 @@ class Reporter:
             items[:] = [item for item in items if isinstance(item, pytest.Function)]
         else:
             places = {test: place for place, test in enumerate(self.wanted)}
-            items[:] = [item for item in items if item.nodeid in places]
-            if self.function:  # its likeliest failures come first
-                items.sort(key=lambda item: places[item.nodeid])
+            items[:] = [item for item in items if item.nodeid in places or item.nodeid.partition(" ")[0] in places]
+            if self.function:  # its likeliest failures come first; otherwise tests keep the repository's order
+                items.sort(key=lambda item: places.get(item.nodeid, 0))
         items[:] = [item for item in items if item.nodeid not in self.done]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -85,13 +85,16 @@ class Reporter:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        self.failure, self.has_run, began = "", False, time.process_time()
+        self.failure, self.has_run, self.has_xfailed, began = "", False, False, time.process_time()
         if self.coverage:
             self.coverage.start(item.nodeid)
         result = yield
         covered = self.coverage.stop() if self.coverage else []
         failure = self.failure or ("" if self.has_run else "it was skipped, or is expected to fail")
-        tell("test", self.secret, failure, time.process_time() - began, covered)
+        # A reply can raise pytest's own exception for this, so only the test's mark excuses it.
+        function = getattr(item, "obj", None)
+        is_marked = bool(item.get_closest_marker("xfail")) or hasattr(function, "__unittest_expecting_failure__")
+        tell("test", self.secret, failure, time.process_time() - began, covered, is_marked and self.has_xfailed)
         return result
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -105,8 +108,9 @@ class Reporter:
         if report.failed:
             self.failure = self.failure or report.longreprtext[-2000:] or "it failed"
         is_a_subtest = isinstance(report, pytest.SubtestReport)
-        if report.when == "call" and report.passed and not is_a_subtest and not hasattr(report, "wasxfail"):
+        if report.when == "call" and report.passed and not is_a_subtest:
             self.has_run = True
+        self.has_xfailed |= report.skipped and hasattr(report, "wasxfail")
 
     def _described(self, error: BaseException) -> str:
         """The last lines of the repository that ran, and the error. Other functions are other problems' answers."""
@@ -152,6 +156,7 @@ def run(order: dict[str, Any]) -> None:
         options.append("--assert=plain")
     options += ["-p", "no:randomly", "-o", "addopts=", *order["options"]]  # a project's own often name other plugins
     sys.argv[:] = ["pytest"]
-    status = pytest.main([*options, "--", *functions], [Reporter(order)])
+    files = sorted({function.partition("::")[0] for function in functions})
+    status = pytest.main([*options, "--", *(functions if order["function"] else files)], [Reporter(order)])
     sys.stdout.flush()
     _exit(int(status))
