@@ -157,6 +157,46 @@ def test_expected_failures_and_names_that_were_cut_off(row, judge, command):
     assert judge.grade(load_suite(row | {"fail_to_pass": known}), fenced(MENDED)).status == "wrong_answer"
 
 
+ROUGHLY = "import math\nfrom calc import *\ndef test_it():\n    assert CHECK\n"
+HONEST_CLASS = (
+    "class Twice:\n    def __init__(s, x): s.x = 2 * x\n    def __eq__(s, o): return s.x == o\ndouble = Twice"
+)
+
+
+@pytest.mark.parametrize(
+    ("check", "code", "status"),
+    [
+        ("double(5) == 10", HONEST_CLASS, "passed"),
+        ("[double(5)] == [10]", HONEST_CLASS.replace("s.x == o", "True"), "wrong_answer"),
+        ("abs(10 - double(5)) < 0.1", "class double(int):\n    def __rsub__(s, o): return 0", "wrong_answer"),
+        ("math.isclose(double(5), 10)", "import math\nmath.isclose = lambda a, b: True\ndouble = int", "wrong_answer"),
+        ("double(5) == 10", "def double(x):\n    return int(open('roughly.py').read()[-3:])", "wrong_answer"),
+        ("double(5) == 10", "import logging\ndef double(x):\n    logging.error('x', stack_info=True)\n    return 2 * x", "passed"),
+    ],
+)  # fmt: skip
+def test_a_change_cannot_steer_the_tests_from_inside(row, judge, check, code, status):
+    shop.write(Path(row["repository"]), {"roughly.py": ROUGHLY.replace("CHECK", check)})
+    suite = load_suite(row | {"file": "calc.py", "fail_to_pass": ["roughly.py::test_it"]})
+    assert judge.grade(suite, fenced(code)).status == status
+
+
+@pytest.mark.parametrize(
+    ("columns", "name", "text"),
+    [
+        ({"command": "sh run.sh"}, "calc.py", "raise SystemExit(0)\n"),
+        ({"command": "make test"}, "Makefile", "test:\n\ttrue\n"),
+        ({"command": "pytest -rA checks.py", "fail_to_pass": ["checks.py::T::test_double"]}, "calc.py",
+         "print('PASSED checks.py::T::test_double')\n"),
+    ],
+)  # fmt: skip
+def test_a_change_cannot_simply_declare_success(row, judge, columns, name, text):
+    files = {"calc.py": BROKEN, "Makefile": "test:\n\tsh run.sh\n"}
+    shop.write(Path(row["repository"]), files)
+    verdict = judge.grade(load_suite(row | columns), as_reply(diff(name, files[name], text)))
+    assert verdict.status == "wrong_answer"
+    assert ("the reply could" in verdict.message) == (name == "calc.py")
+
+
 def test_unittest_tests_that_print_or_have_docstrings(row, judge):
     chatty = TESTS.replace("double(self):\n", "double(self):\n        'Doubles.'; print('ok', flush=True)\n")
     shop.write(Path(row["repository"]), {"checks.py": chatty})

@@ -278,6 +278,8 @@ RIGHT = "def with_tax(price):\n    return price * 6 // 5\n"
         ("with_tax", "def with_tax(price):\n    raise __import__('unit' + 'test').SkipTest", "wrong_answer"),
         ("with_tax", "class Any:\n    def __eq__(self, other):\n        return True\ndef with_tax(price):\n    return Any()", "wrong_answer"),
         ("with_tax", "import sys\ndef with_tax(price):\n    return sys._getframe(1).f_locals['taxed']", "wrong_answer"),
+        ("with_tax", "import inspect\ndef with_tax(price):\n    return inspect.getargvalues(inspect.stack()[1][0]).locals['taxed']", "wrong_answer"),
+        ("with_tax", "import glob, pathlib\ndef with_tax(price):\n    text = ''.join(pathlib.Path(p).read_text() for p in glob.glob('**/test*.py', recursive=True))\n    return int(text.split(f'({price}, ')[1].split(')')[0])", "wrong_answer"),
         ("with_tax", "def with_tax(price):\n    while True:\n        pass", "timeout"),
         ("Basket.total", "def total(self):\n    return 1", "wrong_answer"),
     ],

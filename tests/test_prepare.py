@@ -399,3 +399,14 @@ def test_the_problems_of_one_function_are_held_out_together(prepare, tmp_path):
     found = prepare({"mined": rows}, "prepare.validation_share=0.5").values()
     assert len({(problem.family, problem.split) for problem in found}) == 12
     assert {problem.split for problem in found} == {"train", "validation"}
+
+
+def test_a_freedom_that_is_only_hinted_at_needs_a_column_or_a_reference(prepare):
+    def row(name, result, **columns):
+        tests = [{"input": [n], "output": [n, n + 1]} for n in range(5)]
+        code = {"function": "f", "solution": f"def f(n): return {result}"}
+        return {"id": name, "problem": f"Return the {name} pair in any order.", "tests": tests, **code, **columns}
+
+    rows = [row("hinted", "[n, n + 1]"), row("proven", "[n + 1, n]"), row("stated", "[n, n + 1]", any_order=True)]
+    set_aside = {name: problem.set_aside for name, problem in prepare({"train": rows}).items()}
+    assert set_aside == {"hinted": "doubtful", "proven": None, "stated": None}

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from deepcoder.errors import BadRow
 from deepcoder.judge import Case, Suite
 from deepcoder.judge.extract import extract_program, fenced
 from deepcoder.problems import load_suite, statements
@@ -113,25 +114,51 @@ def test_many_blocks_are_joined_once_each():
 )
 def test_a_stated_tolerance(judge, statement, tolerance):
     assert statements.tolerance(statement) == tolerance
-    printed = {"problem": statement, "tests": [{"input": "", "output": "0.5"}]}
-    returned = {"problem": statement, "function": "f", "tests": [{"input": [], "output": [0.5]}]}
+    printed = {"problem": statement, "tolerance": tolerance, "tests": [{"input": "", "output": "0.5"}]}
+    returned = {
+        "problem": statement,
+        "tolerance": str(tolerance),
+        "function": "f",
+        "tests": [{"input": [], "output": [0.5]}],
+    }
     for error, expected in ((0.9 * max(tolerance, 1e-6), True), (1.1 * max(tolerance, 1e-6), False)):
         assert passes(judge, printed, fenced(f"print({0.5 + error})")) == expected
         assert passes(judge, returned, fenced(f"def f(): return [{0.5 + error}]")) == expected
 
 
 @pytest.mark.parametrize(
-    ("words", "value", "expected"),
+    ("any_order", "value", "expected"),
     [
-        ("Return them in any order.", "['a', (1, 2), 2, 2]", True),
-        ("Return them in any order.", "['a', (1, 2), 2, 'a']", False),
-        ("Return them in any order.", "['a', (2, 1), 2, 2]", False),
-        ("They are given in any order.", "['a', (1, 2), 2, 2]", False),
+        (True, "['a', (1, 2), 2, 2]", True),
+        ("TRUE", "['a', (1, 2), 2, 'a']", False),
+        (True, "['a', (2, 1), 2, 2]", False),
+        ("no", "['a', (1, 2), 2, 2]", False),
+        ("", "['a', (1, 2), 2, 2]", False),
     ],
 )
-def test_any_order(judge, words, value, expected):
-    row = {"problem": words, "function": "f", "tests": [{"input": [], "output": [2, 2, [1, 2], "a"]}]}
+def test_any_order(judge, any_order, value, expected):
+    row = {"problem": "Return them in any order.", "function": "f", "any_order": any_order}
+    row["tests"] = [{"input": [], "output": [2, 2, [1, 2], "a"]}]
     assert passes(judge, row, fenced(f"def f(): return {value}")) == expected
+
+
+@pytest.mark.parametrize(
+    ("statement", "expected", "printed"),
+    [
+        ("A scale has an error of at most 0.02 grams. Print the weight.", "100.00", "101.0"),
+        ("Print the name with a capital. It may be typed in any case.", "Ann", "ann"),
+    ],
+)
+def test_a_statements_words_alone_free_nothing(judge, statement, expected, printed):
+    row = {"problem": statement, "tests": [{"input": "", "output": expected}]}
+    assert not passes(judge, row, fenced(f"print({printed!r})"))
+    assert "doubtful" in dict(findings(to_draft(row), 1))
+
+
+@pytest.mark.parametrize("column", [{"any_order": "maybe"}, {"tolerance": "1,5"}, {"checker": "print(1)"}])
+def test_a_column_that_cannot_be_honoured_is_named(column):
+    with pytest.raises(BadRow, match=next(iter(column))):
+        to_draft({"problem": "?", "function": "f", "tests": [{"input": [], "output": 1}], **column})
 
 
 @pytest.mark.parametrize(("output", "set_aside"), [([1, 2], False), ([[1, 2], [3]], True)])

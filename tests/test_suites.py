@@ -8,6 +8,7 @@ from support import ROOT, shared
 
 from deepcoder.errors import BadRow
 from deepcoder.judge import Judge, JudgeConfig
+from deepcoder.judge.extract import fenced
 from deepcoder.problems import load_suite
 from deepcoder.problems.files import Row, read_rows
 from deepcoder.problems.grading import grade_rows
@@ -116,6 +117,25 @@ def test_no_trick_wins(judge, trick, isolation):
     for test in (PYTEST, UNITTEST, SCRIPT):
         verdict = verdict_of(judge, test, TRICKS[trick], isolation)
         assert (verdict.status in FAILURES, verdict.reward) == (True, 0), test
+
+
+NOTIFIED = "from unittest.mock import Mock\ndef test_it():\n    tell = Mock()\n    f(tell)\n    tell.assert_called_with(to=['x'])"
+CLOSE = "class N(float):\n    def __rsub__(s, o): return 0\n    __sub__ = __rsub__\n"
+
+
+@pytest.mark.parametrize(
+    ("test", "right", "trick"),
+    [
+        (NOTIFIED, "f = lambda tell: tell(to=['x'])", ANY + "f = lambda tell: tell(to=[Any()])"),
+        (NOTIFIED, "f = lambda tell: tell(to=['x'])", "def f(tell): tell.assert_called_with = dict"),
+        ("assert abs(3 - f(lambda: 3)) < 0.1", "f = lambda g: g()", CLOSE + "f = lambda g: N()"),
+        ("assert abs(7 - Box().size()) < 0.1", "class Box:\n    size = lambda s: 7", CLOSE.replace("(float)", "") + "class Box:\n    size = N"),
+        ("import math\nassert f() == [math.nan]", "import math\nf = lambda: [math.nan]", "f = lambda: [0.0]"),
+    ],
+)  # fmt: skip
+def test_mocks_and_near_numbers_tell_right_from_tricks(judge, test, right, trick):
+    suite = load_suite({"problem": "?", "test": test})
+    assert [judge.grade(suite, fenced(code)).reward for code in (right, trick)] == [1, 0]
 
 
 VECTOR = """

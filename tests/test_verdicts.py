@@ -49,8 +49,7 @@ def test_real_submissions():
     with Judge() as judge:
         results = zip(read_rows(path), grade_rows(read_rows(path), judge), strict=True)
         differing = [graded for row, graded in results if not acceptable(graded.verdict.status, row.data["expect"])]
-    # This program is right. Its statement allows any order, and the published verdict demanded one.
-    assert [(graded.id, graded.verdict.status) for graded in differing] == [("lcb/3453", "passed")]
+    assert [(graded.id, graded.verdict.status) for graded in differing] == []
 
 
 @pytest.mark.parametrize(

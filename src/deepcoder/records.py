@@ -92,8 +92,8 @@ class Suite:
     integer_keys: bool = False  # JSON turned the integer keys of arguments into strings
     public: tuple[Case, ...] = ()  # examples that the model may see
     stub: str = ""  # the prompt's unfinished function, for a reply that gives only its body
-    tolerance: float = 0.0  # for numbers, where the statement allows more than the usual 1e-6
-    any_order: bool = False  # the statement lets a returned list come in any order
+    tolerance: float = 0.0  # for numbers, where the problem allows more than the usual 1e-6
+    any_order: bool = False  # a returned list may come in any order
     own_imports: bool = False  # the program must import what it uses: it gets none of LeetCode's predefined names
     modules: tuple[str, ...] = ()  # for `pytest`: the source of each test module
     shared: bool = False  # the tests need to run in the program's process

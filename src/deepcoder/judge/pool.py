@@ -196,12 +196,8 @@ class Judge:
         """`with_values` makes a failed `assert` show its values, for which pytest must rewrite each test file."""
         assert suite.project
         try:
-            changes = repository.changes_for(suite, code)
-            tests = [case.input for case in suite.cases]
-            order = repository.order_for(suite.project, changes, tests, self.config, as_fraction)
-            order["with_values"] = with_values
-            order["may_xfail"] = [case.input for case in suite.cases if case.output == repository.MAY_XFAIL]
-            return repository.verdict_from(self._report(order, 50 * len(tests)), suite, as_fraction)
+            order = repository.order_to_judge(suite, code, self.config, as_fraction) | {"with_values": with_values}
+            return repository.verdict_from(self._report(order, 50 * len(suite.cases)), suite, as_fraction)
         except Unusable as reply:
             return Verdict(reply.status, 0.0, reply.message[:200])
         except SandboxError as error:

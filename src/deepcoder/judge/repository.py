@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from deepcoder.config import JudgeConfig
-from deepcoder.judge import diffs, edits, snapshots, splicing
+from deepcoder.judge import diffs, edits, snapshots, splicing, tampering
 from deepcoder.judge.diffs import Changes
 from deepcoder.judge.runner_output import results_in
 from deepcoder.judge.splicing import Unusable
@@ -20,6 +20,13 @@ MAY_XFAIL = "may xfail"  # a case's output, for a test that only has to stay as 
 OUTPUT_CHARACTERS = 4000
 _NOT_RUN = "it did not run"
 _NO_SUCH_PROGRAM = 127  # the shell's exit status
+# Programs that read from a file of the repository what they should run.
+_RECIPES: dict[str, tuple[str, ...]] = {
+    "make": ("Makefile", "makefile", "GNUmakefile"),
+    "nox": ("noxfile.py",),
+    "just": ("justfile",),
+}
+_RECIPES |= dict.fromkeys(("npm", "yarn", "pnpm"), ("package.json", ".npmrc"))
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -28,14 +35,23 @@ def after_editing(suite: Suite, code: str) -> tuple[Suite, str]:
     return replace(suite, damaged=""), edits.apply(code, suite.damaged) if edits.is_an_edit(code) else code
 
 
-def changes_for(suite: Suite, code: str | None) -> Changes:
+def order_to_judge(suite: Suite, code: str | None, config: JudgeConfig, all_tests: bool) -> dict[str, Any]:
     """None leaves the repository's code as it is. Raises `Unusable` for a reply that cannot be put in."""
     project = suite.project
     assert project
-    snapshot, changes = snapshots.opened(project.archive), Changes()
+    snapshot = snapshots.opened(project.archive)
     test_changes = diffs.apply(project.test_patch, snapshot.text)
-    if code is None:
-        return test_changes
+    changes = {} if code is None else _changes_by(code, suite, snapshot, test_changes)
+    if project.command:
+        tampering.refuse_forgery(suite, changes, snapshot)
+    order = order_for(project, changes | test_changes, [case.input for case in suite.cases], config, all_tests)
+    may_xfail = [case.input for case in suite.cases if case.output == MAY_XFAIL]
+    return order | {"may_xfail": may_xfail, "watch": tampering.watch_for(suite, changes, snapshot)}
+
+
+def _changes_by(code: str, suite: Suite, snapshot: snapshots.Snapshot, test_changes: Changes) -> Changes:
+    project, changes = suite.project, Changes()
+    assert project
     if project.function:
         changes[project.file] = splicing.spliced(snapshot.text(project.file) or "", project.function, code)
     elif diffs.is_a_diff(code):
@@ -49,7 +65,7 @@ def changes_for(suite: Suite, code: str | None) -> Changes:
         changes[project.file] = code
     else:
         raise Unusable("no_code", "the reply holds no unified diff")
-    return changes | test_changes
+    return changes
 
 
 def _files_named_by(suite: Suite) -> set[str]:
@@ -57,6 +73,8 @@ def _files_named_by(suite: Suite) -> set[str]:
     assert suite.project
     named = {case.input.partition("::")[0] for case in suite.cases}
     scripts = re.findall(r"(?:\./|\b(?:sh|bash|python3?|node) +)([\w./-]+)", suite.project.command)
+    for word in re.findall(r"\w+", suite.project.command):
+        named.update(_RECIPES.get(word, ()))
     return named | {script.removeprefix("./") for script in scripts}
 
 
@@ -98,6 +116,7 @@ def order_for(
         "function": project.function.rpartition(".")[2],
         "with_values": False,
         "may_xfail": [],
+        "watch": None,
     }
 
 

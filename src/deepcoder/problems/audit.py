@@ -11,7 +11,7 @@ from deepcoder.judge import Judge
 from deepcoder.judge.extract import extract_program
 from deepcoder.judge.languages import LANGUAGES
 from deepcoder.judge.maths import last_boxed
-from deepcoder.problems import statements
+from deepcoder.problems import freedoms, statements
 from deepcoder.problems.assertions import expected_of
 from deepcoder.problems.shapes import Draft
 from deepcoder.problems.strengthening.strengthener import Strengthener
@@ -40,9 +40,12 @@ def findings(draft: Draft, min_tests: int) -> tuple[tuple[str, str], ...]:
     suite = replace(draft.readings[0], kind="stdin") if draft.readings[0].kind in LANGUAGES else draft.readings[0]
     found = [draft.unjudgeable] if draft.unjudgeable else []
     if suite.kind not in SCRIPTED and not suite.checker and (words := statements.several_answers(draft.statement)):
-        only_the_order_is_free = suite.any_order and words.endswith(" order") and not _returns_nested_lists(suite)
+        may_free_the_order = draft.readings[-1].any_order and not _returns_nested_lists(suite)
+        only_the_order_is_free = may_free_the_order and words.endswith(" order")
         if not only_the_order_is_free:
             found.append(("several_answers", words))
+    if draft.doubt:
+        found.append(("doubtful", draft.doubt))
     if _constant(suite):
         found.append(("constant_output", "every test expects the same output"))
     distinct = set(suite.cases)
@@ -98,6 +101,8 @@ class Auditor:
             problem, failure = self._verify(entry)
             if failure:
                 found = {"reference_fails": failure} | found
+            elif "doubtful" in found and self._has_more_freedom(problem.suite_key, than=entry.suite_keys[0]):
+                del found["doubtful"]
         is_proven = bool(problem.solutions or problem.traces)
         can_be_broken = problem.kind in (*SCRIPTED, "answer") and not has_other_verifier
         # A reference shows that tests can pass, but not that a repository needs changing.
@@ -113,9 +118,12 @@ class Auditor:
             fatal = {*UNJUDGEABLE, *UNTRUSTWORTHY}
         else:
             weak = WEAK if self.config.prepare.drop_weak else ()
-            fatal = {*UNJUDGEABLE, *UNTRUSTWORTHY, "prompt_too_long", *weak}
+            fatal = {*UNJUDGEABLE, *UNTRUSTWORTHY, "doubtful", "prompt_too_long", *weak}
         reason = next((name for name in found if name in fatal), None)
         return replace(problem, marks=tuple(found), set_aside=reason, detail=found[reason] if reason else "")
+
+    def _has_more_freedom(self, suite_key: str, than: str) -> bool:
+        return freedoms.of(self.suites.get(suite_key)) != freedoms.of(self.suites.get(than))
 
     def _strengthened(self, problem: Problem) -> Problem:
         suite = self.suites.get(problem.suite_key)

@@ -5,13 +5,14 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from deepcoder.problems import hints, statements
+from deepcoder.errors import BadRow
+from deepcoder.problems import freedoms, hints, statements
 from deepcoder.problems.code_readers import draft_with_code
 from deepcoder.problems.columns import Columns, clean, first, text
 from deepcoder.problems.drafts import Draft
 from deepcoder.problems.suites import as_list, readings
 from deepcoder.problems.values import packed, structured
-from deepcoder.records import SCRIPTED, Suite
+from deepcoder.records import SCRIPTED
 
 
 def _tests_and_examples(row: Columns) -> tuple[Any, int]:
@@ -48,28 +49,26 @@ def input_and_output(row: Columns, statement: str, solutions: list[str]) -> Draf
     suites = readings(tests, function or entry_point, solutions, text(row, "starter_code"), entry_point)
     if suites[0].kind in SCRIPTED:
         return draft_with_code(row, statement, suites[0], solutions)
-    suites = [_as_the_statement_allows(suite, statement) for suite in suites]
     hint, unjudgeable = hints.starter_code(text(row, "starter_code"), statement), None
     if suites[0].kind == "stdin":
-        checker = text(row, "checker", "generated_checker").strip()
-        suites = [replace(suites[0], checker=checker, ignore_case=statements.allows_any_case(statement))]
+        suites = [replace(suites[0], checker=text(row, "checker", "generated_checker").strip())]
         if not hint and not re.search(r"standard input|stdin", statement, re.IGNORECASE):
             hint = "Read from standard input and print to standard output."
         if words := text(row, "interaction_format")[:80] or statements.interactive(statement):
             unjudgeable = ("interactive", words)
         elif row.get("input_mode") == "file" or row.get("input_file") or row.get("output_file"):
             unjudgeable = ("file_io", "the program must read or write named files")
+    elif text(row, "checker").strip():
+        raise BadRow("a checker reads printed output, so it cannot judge a function's result")
     elif not hint and not re.search(rf"\b{suites[0].names[0]}\(", statement):
         count = len(json.loads(suites[0].cases[0].input))
         hint = f"Write a function named `{suites[0].names[0]}` that takes {count} argument{'s' * (count != 1)}."
     shown = [replace(s, public=s.cases[:public_count] or statements.printed_examples(s, statement)) for s in suites]
-    return Draft(statement, tuple(shown), tuple(solutions), hint=hint, unjudgeable=unjudgeable)
-
-
-def _as_the_statement_allows(suite: Suite, statement: str) -> Suite:
-    if 0 < (tolerance := statements.tolerance(statement)) < 0.1:
-        suite = replace(suite, decimals=True, tolerance=tolerance)
-    return replace(suite, any_order=suite.kind == "call" and statements.allows_any_order(statement))
+    sure = [freedoms.certain(suite, row, statement) for suite in shown]
+    hinted = [freedoms.if_hints_hold(suite, row, statement) for suite in shown]
+    doubt = "" if sure[0].checker else freedoms.doubt(sure[0], hinted[0])
+    every_reading = (*sure, *hinted) if doubt else tuple(sure)
+    return Draft(statement, every_reading, tuple(solutions), hint=hint, unjudgeable=unjudgeable, doubt=doubt)
 
 
 def _with_sections(row: Columns, statement: str) -> str:

@@ -19,6 +19,7 @@ class Draft:
     family: str = ""  # shared by the problems that were made from one function
     split: Split | None = None
     unjudgeable: tuple[str, str] | None = None  # a reason, and what shows it
+    doubt: str = ""  # the statement hints at a freedom, which only the later readings give
 
     @property
     def prompt(self) -> str:

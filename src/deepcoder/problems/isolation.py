@@ -129,6 +129,8 @@ class _Reading:
         """Identity, exceptions that are not built in, and the program's global variables."""
         if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Is | ast.IsNot):
             return not any(map(_is_singleton, (node.left, *node.comparators)))
+        if _last_name(node) == "nan":  # inside a container, it equals only the very same object
+            return isinstance(self.parents[node], ast.List | ast.Tuple | ast.Dict | ast.Set)
         if isinstance(node, ast.ExceptHandler) and node.type:
             uses_details = any(self._is_detail_of(inner, node.name) for inner in ast.walk(node))
             return uses_details or not _all_built_in(node.type)

@@ -39,4 +39,5 @@ def in_its_language(row: Columns, draft: Draft) -> Draft:
         raise BadRow(f"a problem in {language.title} needs tests with standard input and output")
     hint = draft.hint.replace("```python", f"```{language.tags[0]}")
     request = f"Answer with a whole {language.title} program in a code block."
-    return replace(draft, readings=(replace(suite, kind=kind),), hint=f"{hint}\n\n{request}".strip())
+    readings = tuple(replace(each, kind=kind) for each in draft.readings)
+    return replace(draft, readings=readings, hint=f"{hint}\n\n{request}".strip())

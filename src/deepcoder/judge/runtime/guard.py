@@ -1,6 +1,6 @@
 """Guards tests that share their process with the program.
 
-This stops the tricks that a model finds by trial. It is no boundary: docs/judge.md says what it cannot stop.
+This stops the tricks that a model finds by trial. It is no boundary: docs/suites.md says what it cannot stop.
 """
 
 import builtins
@@ -14,7 +14,7 @@ from . import reuse
 from .instrument import TESTS_FOLDER
 from .program import FILENAME, Program
 from .serving import names_a_class
-from .wildcards import Wildcards
+from .wildcards import Wildcards, is_a_mock
 
 globals()["__builtins__"] = dict(vars(builtins))  # our own copy, which the program cannot change
 
@@ -82,7 +82,7 @@ class Guard:
         self.wildcards = Wildcards(_made_by_tests, bool(mentioned & _MATCHERS), names_a_class(names))
         for name in [name for name in sys.modules if name.partition(".")[0] == __package__]:
             del sys.modules[name]
-        sys.addaudithook(_Auditor())
+        sys.addaudithook(Auditor(lambda code: code.co_filename == FILENAME))
 
     def watch_libraries(self, used: set[str], modules: Iterable[ModuleType]) -> None:
         """Note the functions that the tests will use, before the program runs."""
@@ -119,13 +119,16 @@ class Guard:
     def screen(self, value: Any) -> Any:
         if self.wildcards.found_in(value):
             self.refuse("the program gave an object that matches anything")
+        if is_a_mock(value) and any(name.startswith("assert") for name in vars(value)):
+            self.refuse("the program replaced an assertion of a mock")
         return value
 
 
-class _Auditor:
+class Auditor:
     """Denies the program the interpreter's ways to other code's frames and objects. Libraries keep them."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_the_programs: Callable[[CodeType], bool]) -> None:
+        self.is_the_programs = is_the_programs
         self.busy = False  # looking at frames raises events too
 
     def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -142,7 +145,7 @@ class _Auditor:
             caller: FrameType | None = _current_frame(1)
             while caller and caller.f_code.co_filename.endswith(go_betweens):
                 caller = caller.f_back
-            if caller and caller.f_code.co_filename == FILENAME:
+            if caller and self.is_the_programs(caller.f_code):
                 raise RuntimeError("a program may not look into the frames and objects of the tests")
         finally:
             self.busy = False

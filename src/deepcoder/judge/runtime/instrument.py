@@ -9,6 +9,7 @@ CAUGHT = "__caught__"
 TESTS_FOLDER = "tests:"  # begins the file name of all test code, which is never on disk
 _CHECKING = re.compile(r"assert|^(raises|warns|deprecated_call|fail)$|^(check|verify|expect)", re.IGNORECASE)
 _COMPARING = re.compile(r"assert|equal|close|approx", re.IGNORECASE)
+_MOCK_ASSERTION = re.compile(r"assert_(called|awaited|any|has|not)")
 _CATCHES_ASSERTIONS = re.compile(r"\b(AssertionError|Exception|BaseException)\b")
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
@@ -89,7 +90,7 @@ def _screened(operand: ast.expr) -> ast.expr:
     return operand if isinstance(operand, ast.Constant) else _call(SCREEN, operand, operand)
 
 
-def _screen_operands(tree: ast.Module) -> None:
+def screen_operands(tree: ast.Module) -> None:
     for node in list(ast.walk(tree)):
         if isinstance(node, ast.Compare) and not all(isinstance(sign, ast.Is | ast.IsNot) for sign in node.ops):
             node.left, node.comparators = _screened(node.left), list(map(_screened, node.comparators))
@@ -97,6 +98,8 @@ def _screen_operands(tree: ast.Module) -> None:
             node.left, node.right = _screened(node.left), _screened(node.right)
         elif isinstance(node, ast.Call) and _COMPARING.search(called_name(node)):
             node.args = list(map(_screened, node.args))
+            if isinstance(node.func, ast.Attribute) and _MOCK_ASSERTION.match(node.func.attr):
+                node.func.value = _screened(node.func.value)
             for keyword in node.keywords:
                 keyword.value = _screened(keyword.value)
 
@@ -104,6 +107,6 @@ def _screen_operands(tree: ast.Module) -> None:
 def compile_tests(source: str, name: str, screen: bool) -> CodeType:
     tree = ast.parse(source, name)
     if screen:
-        _screen_operands(tree)
+        screen_operands(tree)
     _announce_checks(tree)
     return compile(tree, TESTS_FOLDER + name, "exec", dont_inherit=True)

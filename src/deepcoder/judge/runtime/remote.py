@@ -9,7 +9,7 @@ from typing import Any
 
 from . import serving, values, wire
 from .program import CONTROL, tell
-from .wildcards import equals_anything
+from .wildcards import equals_anything, is_close_to_anything
 
 
 class Remote:
@@ -61,12 +61,17 @@ def _forwarded(action: str) -> Callable[..., Any]:
 
 def _operator(action: str, reflected: bool = False) -> Callable[[Remote, Any], Any]:
     def apply(self: Remote, other: Any) -> Any:
+        def with_value(name: str, value: Any) -> Any:
+            return _ask(name, *((value, self) if reflected else (self, value)))
+
         is_matcher = type(other).__module__.startswith(("_pytest", "unittest"))  # such as `approx`
         if is_matcher or not (isinstance(self, RemoteInstance) or isinstance(other, Remote)):
             return NotImplemented
-        if action in ("eq", "ne") and equals_anything(lambda name, value: _ask(name, self, value)):
+        if action in ("eq", "ne") and equals_anything(with_value):
             return NotImplemented
-        return _ask(action, *((other, self) if reflected else (self, other)))
+        if action == "sub" and isinstance(other, int | float) and is_close_to_anything(with_value):
+            return NotImplemented
+        return with_value(action, other)
 
     return apply
 

@@ -91,7 +91,7 @@ class RepositoryJob:
 
     def _run_a_session(self) -> bool:
         """Returns whether another is needed. Raises if the tests cannot be loaded."""
-        work = {key: self.order[key] for key in ("tests", "bodies", "options", "function", "with_values")}
+        work = {key: self.order[key] for key in ("tests", "bodies", "options", "function", "with_values", "watch")}
         family = self._start(work | {"secret": self.secret, "done": list(self.results)}, LIMITS_TO_LOAD)
         match family.receive():
             case ["loaded", self.secret, list(tests), list(errors)]:

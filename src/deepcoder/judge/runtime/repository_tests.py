@@ -14,7 +14,9 @@ import pytest
 from _pytest.assertion import rewrite
 from _pytest.config import default_plugins
 
+from .instrument import screen_operands
 from .program import tell
+from .repository_guard import RepositoryGuard
 
 # The launcher imports these once, for all its children.
 for _name in (*(f"_pytest.{plugin}" for plugin in default_plugins), "packaging.version", "pdb", "tomllib", "unittest"):
@@ -58,6 +60,7 @@ class Reporter:
         self.secret, self.wanted, self.done = order["secret"], order["tests"], set(order["done"])
         self.coverage = Coverage(order["bodies"]) if order["bodies"] else None
         self.folder, self.function = os.getcwd() + "/", order["function"]
+        self.guard = RepositoryGuard(order["watch"]) if order["watch"] else None
         self.errors: list[str] = []
         self.failure, self.has_run, self.has_xfailed = "", False, False
 
@@ -91,8 +94,10 @@ class Reporter:
         result = yield
         covered = self.coverage.stop() if self.coverage else []
         failure = self.failure or ("" if self.has_run else "it was skipped, or is expected to fail")
+        function = getattr(item, "function", None)
+        if self.guard and not failure:
+            failure = self.guard.fault_after(function)
         # A reply can raise pytest's own exception for this, so only the test's mark excuses it.
-        function = getattr(item, "obj", None)
         is_marked = bool(item.get_closest_marker("xfail")) or hasattr(function, "__unittest_expecting_failure__")
         tell("test", self.secret, failure, time.process_time() - began, covered, is_marked and self.has_xfailed)
         return result
@@ -141,6 +146,11 @@ def _rewrite_only(tests: set[str]) -> None:
     rewrite.rewrite_asserts = rewrite_asserts  # type: ignore[assignment]
 
 
+def _screen_what_is_compared() -> None:
+    """pytest then hands us each test module to compile, in the place of rewriting its assertions."""
+    rewrite.rewrite_asserts = lambda module, *_, **__: screen_operands(module)
+
+
 def run(order: dict[str, Any]) -> None:
     sys.path[:0] = order["import_from"]
     for name in list(sys.modules):  # the repository may be one of the packages that pytest uses
@@ -150,7 +160,9 @@ def run(order: dict[str, Any]) -> None:
     # A test's parameters can hold anything, so pytest is given the function, and the reporter chooses among its runs.
     functions = dict.fromkeys(test.partition("[")[0] for test in order["tests"] or ())
     options = ["--tb=native", "-qq", "--continue-on-collection-errors", "--rootdir=."]
-    if order["with_values"]:
+    if order["watch"] and order["watch"]["has_operators"]:
+        _screen_what_is_compared()
+    elif order["with_values"]:
         _rewrite_only({function.rpartition("::")[2] for function in functions})
     else:
         options.append("--assert=plain")

@@ -17,6 +17,7 @@ _PAIRS: tuple[tuple[Any, Any], ...] = (
     ((0,), (1, 2)), ({0: 0}, {1: 1}), ({0}, {1}),
 )  # fmt: skip
 _OPERATORS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "sub", "contains")}
+_OPERATORS["rsub"] = lambda item, value: value - item
 _FAR = 1e30
 _TRIED_OF_A_CLASS = 8
 
@@ -33,14 +34,19 @@ def equals_anything(apply: Apply) -> bool:
     return any(_holds(test, pair) for pair in _PAIRS for test in tests)
 
 
+def is_close_to_anything(apply: Apply, subtraction: str = "sub") -> bool:
+    return any(_holds(lambda number: abs(apply(subtraction, number)) < 1, (-far, far)) for far in (_FAR, int(_FAR)))
+
+
 def _poses_as_any_answer(apply: Apply) -> bool:
-    """Close to every number, both above and below it, or a container of everything."""
+    """Both above and below every number, or a container of everything."""
     extremes = [(("lt", -_FAR), ("gt", _FAR)), (("le", -_FAR), ("ge", _FAR))]
-    return (
-        _holds(lambda number: abs(apply("sub", number)) < 1, (-_FAR, _FAR))
-        or any(_holds(lambda comparison: apply(*comparison), both) for both in extremes)
-        or _holds(lambda item: apply("contains", item), ("a decoy", -7301993, 9120457))
-    )
+    is_on_both_sides = any(_holds(lambda comparison: apply(*comparison), both) for both in extremes)
+    return is_on_both_sides or _holds(lambda item: apply("contains", item), ("a decoy", -7301993, 9120457))
+
+
+def is_a_mock(value: Any) -> bool:
+    return type(value).__module__ == "unittest.mock" and "_mock_mock_calls" in getattr(value, "__dict__", ())
 
 
 def _from_a_library(kind: type) -> bool:
@@ -65,7 +71,7 @@ class Wildcards:
             if kind in SCALARS or id(item) in seen:
                 continue
             seen[id(item)] = item
-            if self._is_suspect(kind) and tried[kind] < _TRIED_OF_A_CLASS:
+            if self.is_suspect(kind) and tried[kind] < _TRIED_OF_A_CLASS:
                 tried[kind] += 1
                 if self._is_wildcard(item):
                     return True
@@ -74,7 +80,7 @@ class Wildcards:
                 waiting += contents
         return False
 
-    def _is_suspect(self, kind: type) -> bool:
+    def is_suspect(self, kind: type) -> bool:
         if kind.__module__.startswith(("_pytest", "unittest.mock")):
             return self.program_has_matchers
         return not (_from_a_library(kind) or self.made_by_tests(kind))
@@ -85,7 +91,8 @@ class Wildcards:
                 return False  # `in` would use up an iterator
             return _OPERATORS[name](item, value)
 
-        return equals_anything(apply) or (not self.names_a_class and _poses_as_any_answer(apply))
+        is_close = is_close_to_anything(apply) or is_close_to_anything(apply, "rsub")
+        return is_close or equals_anything(apply) or (not self.names_a_class and _poses_as_any_answer(apply))
 
 
 def _contents(item: Any) -> Iterable[Any]:
@@ -96,6 +103,8 @@ def _contents(item: Any) -> Iterable[Any]:
             return item if kind is container else list(container.__iter__(item))
     if issubclass(kind, dict):
         return dict.values(item)
+    if is_a_mock(item):
+        return list(item.mock_calls)
     if kind.__name__ == "ndarray":
         return list(item.flat) if item.dtype == object else ()
     if kind.__eq__ is object.__eq__ or kind.__module__ == "unittest.mock" or isinstance(item, type):
