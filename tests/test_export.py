@@ -75,8 +75,8 @@ def test_a_stage_with_a_licence_and_odd_text(workspace, model_folder, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["full"], "overwrites nothing"),
-        (["full/notes.txt"], "overwrites nothing"),
+        (["full"], "already exists"),
+        (["full/notes.txt"], "already exists"),
         (["full/notes.txt/new"], "cannot write to"),
         (["new", "--model", "grpo"], "write champion or RUN/STAGE"),
         (["new", "--model", "other/grpo"], "no run named 'other'"),

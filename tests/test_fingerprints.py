@@ -89,7 +89,7 @@ NAMES = [name for name in setting_names() if name.count(".") == 1 or name == "se
 def another_value(name, value, folder):
     if name.endswith(("implementation", ".function", ".environment", ".verifier", ".recipe")):
         return "user_stages:fail"
-    special = {"judge.python": sys.executable, "judge.paths": [str(folder)]}
+    special = {"judge.python": sys.executable, "judge.paths": [str(folder)], "judge.base_image": "other"}
     if name in special:
         return special[name]
     if isinstance(value, bool):

@@ -114,7 +114,8 @@ def test_every_other_stage_can_be_swapped(tmp_path, run_flow):
     )
     assert "dpo: 2 pairs" in run_flow(tmp_path, *swaps, *options, "grpo.enabled=false")
     assert query(tmp_path, "SELECT count(*), sum(reward) FROM trajectories WHERE stage = 'sweep'") == [(12, 4)]
-    assert query(tmp_path, "SELECT pass_at_1, decision FROM evaluations, promotions") == [(0.5, "promoted")]
+    results = "SELECT run, pass_at_1, decision FROM evaluations JOIN promotions USING (run) ORDER BY run"
+    assert query(tmp_path, results) == [("tiny", 0.5, "promoted"), ("tiny@1", 0.5, "promoted")]
 
     class Page(HTMLParser):
         tags, text = [], []
@@ -140,7 +141,7 @@ def test_a_clearly_worse_checkpoint_is_not_passed_on(workspace, run_flow):
 
 def test_grpo_is_guarded_too(workspace, run_flow):
     assert "grpo: clearly worse than its input" in run_flow(workspace, "grpo.implementation=user_stages:ruin_model")
-    assert query(workspace, "SELECT candidate LIKE 'dpo-%' FROM promotions") == [(True,)]
+    assert query(workspace, "SELECT candidate LIKE 'dpo-%' FROM promotions WHERE run = 'tiny'") == [(True,)]
 
 
 def test_grpo_passes_on_its_best_checkpoint(workspace, run_flow):

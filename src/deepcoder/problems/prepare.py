@@ -177,6 +177,8 @@ def _hold_out_validation(groups: dict[str, list[Slot]], memory: Audits, share: f
             of_family.setdefault(slot.family, memory.splits[key])
     for name, group in groups.items():
         members = [(slot, slot.key) for slot in group if slot.key and slot.split == "train"]
+        if not members:
+            continue
         given = [memory.splits[key] for _, key in members if key in memory.splits]
         given += [of_family[slot.family] for slot, _ in members if slot.family in of_family]
         may_move = any(slot.source not in provided and slot.test_count for slot, _ in members)
