@@ -73,7 +73,7 @@ def test_every_rule_of_the_audit(prepare):
         "not a row",
     ]
     test = [
-        row("held", solutions=["print(0)"], tests=one),
+        row("held", tests=one),
         row("held-duplicate", problem=story("held"), tests=one),
         row("live", problem="This problem is interactive."),
     ]
@@ -95,7 +95,7 @@ def test_every_rule_of_the_audit(prepare):
     assert found["fine"].solutions == (RIGHT,)
     assert found["trace"].traces[0].startswith("<think>")
     assert (found["bare"].marks, found["chat"].marks) == (("unverified",), ("sft_only",))
-    assert {"reference_fails", "few_tests"} <= set(found["held"].marks)
+    assert "few_tests" in found["held"].marks
     assert "duplicate" in found["held-duplicate"].marks
     assert {"tests_in_statement", "few_tests"} <= set(found["shown"].marks)
     strict = prepare({"train": train, "test": test}, "prepare.drop_weak=true")

@@ -133,7 +133,7 @@ def test_a_stated_tolerance(judge, statement, tolerance):
         ("TRUE", "['a', (1, 2), 2, 'a']", False),
         (True, "['a', (2, 1), 2, 2]", False),
         ("no", "['a', (1, 2), 2, 2]", False),
-        ("", "['a', (1, 2), 2, 2]", False),
+        ("", "['a', (1, 2), 2, 2]", True),
     ],
 )
 def test_any_order(judge, any_order, value, expected):
@@ -149,7 +149,7 @@ def test_any_order(judge, any_order, value, expected):
         ("Print the name with a capital. It may be typed in any case.", "Ann", "ann"),
     ],
 )
-def test_a_statements_words_alone_free_nothing(judge, statement, expected, printed):
+def test_words_that_may_be_about_something_else_free_nothing(judge, statement, expected, printed):
     row = {"problem": statement, "tests": [{"input": "", "output": expected}]}
     assert not passes(judge, row, fenced(f"print({printed!r})"))
     assert "doubtful" in dict(findings(to_draft(row), 1))

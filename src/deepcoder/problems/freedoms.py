@@ -1,6 +1,7 @@
 """How a right answer may differ from the expected one: in letter case, in order, or by a small error.
 
-A statement's words are easily misread, so alone they free nothing. A column does, or a reference that needs it.
+A statement's words are easily misread. So a freedom needs a column, a contest site's stock sentence, or a reference
+that fails without it.
 """
 
 import re
@@ -20,15 +21,19 @@ def of(suite: Suite) -> tuple[bool, bool, float]:
 
 
 def certain(suite: Suite, row: Columns, statement: str) -> Suite:
-    """What the columns state, and those hints that could not let a wrong answer pass."""
+    """What is stated, and those hints that could not let a wrong answer pass."""
+
+    def is_stated(freedom: str) -> bool:
+        return _has(row, freedom) or statements.has_the_stock_sentence(statement, freedom)
+
     hinted = if_hints_hold(suite, row, statement)
     says_only_yes_or_no = all(re.fullmatch(r"(?i)(?:yes|no|[\W\d])*+", case.output) for case in suite.cases)
     is_harmless = hinted.tolerance <= _USUAL_TOLERANCE
     return replace(
         hinted,
-        ignore_case=hinted.ignore_case and (_has(row, "ignore_case") or says_only_yes_or_no),
-        any_order=hinted.any_order and _has(row, "any_order"),
-        tolerance=hinted.tolerance if is_harmless or _has(row, "tolerance") else 0.0,
+        ignore_case=hinted.ignore_case and (is_stated("ignore_case") or says_only_yes_or_no),
+        any_order=hinted.any_order and is_stated("any_order"),
+        tolerance=hinted.tolerance if is_harmless or is_stated("tolerance") else 0.0,
     )
 
 

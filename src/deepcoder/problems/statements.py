@@ -30,6 +30,12 @@ _TOLERANCE = re.compile(
     r"[ $\\(]{1,6}(?:(?:10 ?\^? ?[{(]? ?|1e)[-\u2212] ?(?P<digits>\d{1,2})\b|(?P<decimal>0\.0\d{1,15}))"
 )
 _ANY_ORDER = re.compile(r"\breturn(?:(?!\bnot\b)[^.]){0,80} in (?:any|arbitrary) order")
+# The stock sentences of contest sites, which can only be about the answer.
+_STOCK_SENTENCES = {
+    "ignore_case": re.compile(r"you (?:can|may) (?:print|output) (?:the answer|each letter|every letter) in any case"),
+    "any_order": re.compile(r"return (?:the answers?|the results?|them) in any order"),
+    "tolerance": re.compile(r"answers? within|(?:correct|accepted) (?:if|when)[^.]{0,40}(?:absolute|relative) error"),
+}
 _INTERACTIVE = re.compile(
     r"this (?:problem|task) is interactive|this is an interactive (?:problem|task)|-----interaction-----"
     r"|fflush\(stdout\)|idleness limit exceeded"
@@ -75,6 +81,10 @@ def tolerance(statement: str) -> float:
 
 def allows_any_order(statement: str) -> bool:
     return bool(_ANY_ORDER.search(_flat(statement).lower()))
+
+
+def has_the_stock_sentence(statement: str, freedom: str) -> bool:
+    return bool(_STOCK_SENTENCES[freedom].search(_flat(statement).lower()))
 
 
 def interactive(statement: str) -> str | None:
