@@ -65,11 +65,12 @@ def test_prune_deletes_only_what_we_wrote(workspace):
     theirs = [
         "artifacts/mine/model/weights.bin", "artifacts/mine/work/checkpoints/1", "trash/letter.txt", "cache/spill/oil.txt",
         "champions/league/table.txt", "runs/morning/route.gpx", "store/front/sign.txt", "runs/.own.pending",
-        "runs/tiny/dpo/model/notes.txt",
+        "runs/tiny/dpo/model/notes.txt", "artifacts/.DS_Store", "store/1/notes.txt", "store/1/trajectories/notes.txt",
     ]  # fmt: skip
     paths = [(shop.write(workspace, {name: "mine"}) / name).resolve() for name in theirs]
     (workspace / "runs/morning/link").symlink_to("nowhere")
     assert pruning.prune(Workspace.open(workspace), 0) > 0
+    pruning.prune(Workspace.open(workspace), 0)  # this one removes the store's earlier generation
     assert [path.read_text() for path in paths] == ["mine"] * len(paths)
     assert (workspace / "runs/morning/link").is_symlink()
     assert [path.parts[-3][:4] for path in workspace.glob("artifacts/*/model/*.safetensors")] == ["grpo"]

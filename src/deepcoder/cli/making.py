@@ -45,11 +45,11 @@ def mine(
     faults = found.surveyed.faults
     out(f"{len(found.surveyed.seconds):>7,} tests pass")
     if faults:
-        out(f"{len(faults):>7,} tests or test files do not, and are not used:")
+        out(f"{len(faults):>7,} do not, and are not used:")
         for fault in faults[:_FAULTS_SHOWN]:
             out(f"        {fault:.200}")
         if found.missed:
-            out(f"        they may need {found.missed}, which git ignores; add it with --include")
+            out(f"        they may need {found.missed}, which git ignores; --include adds it to the snapshot")
     for (noun, words), names in sorted(found.dropped.items(), key=lambda item: -len(item[1])):
         out(f"{len(names):>7,} {noun}{'s' * (len(names) != 1)} {words}:")
         out(f"        {', '.join(sorted(names)[:_NAMES_SHOWN])}{', ...' * (len(names) > _NAMES_SHOWN)}")

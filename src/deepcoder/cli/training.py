@@ -243,7 +243,10 @@ def prune(
 
     space = opened(workspace)
     with space.writing("prune"):
-        for folder in pruning.prunable(space, keep):
+        folders = pruning.prunable(space, keep)
+        for folder in folders:
             out(f"{'would remove' if dry_run else 'removing'} {folder.relative_to(space.root)}")
+        if not folders:
+            out("there is no model to remove")
         if not dry_run:
             out(f"freed {pruning.prune(space, keep) / 2**20:,.0f} MiB")

@@ -69,6 +69,7 @@ def mine(
         raise DeepcoderError(f"{source} gives no problems: {reasons}")
     snapshot = out.path.absolute().with_suffix(f".{Project(archive).archive_key[:8]}.snapshot")
     with replacing(snapshot) as temporary:
+        temporary.touch(0o600)  # an included file may be a secret
         temporary.write_bytes(archive)
     with out.writing() as temporary:
         temporary.write_text("".join(json.dumps(row | {"repository": str(snapshot)}) + "\n" for row in rows))

@@ -41,7 +41,7 @@ class Artifact:
         try:
             manifest = read_json(folder / MANIFEST)
             return cls(folder, **manifest) if manifest else None
-        except (DeepcoderError, TypeError):
+        except (DeepcoderError, TypeError, NotADirectoryError):
             return None
 
 

@@ -3,8 +3,8 @@
 A part's name says which work made it, so work that is redone after a crash replaces its part and doubles no row.
 """
 
-import shutil
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -100,12 +100,12 @@ class Parts:
         write_json(self.root / "generation.json", int(old.name))
         for folder in self.root.iterdir():
             if folder.name.isdecimal() and folder != old:
-                shutil.rmtree(folder)
+                _remove_generation(folder)
         plans = {table: _bundles(old / table, finished) for table in TABLES}
         if not any(plans.values()):
             return 0
         for table, bundles in plans.items():
-            (new / table).mkdir(parents=True)
+            (new / table).mkdir(parents=True, exist_ok=True)
             taken = {path for bundle in bundles for path in bundle}
             for path in set((old / table).glob("*.parquet")) - taken:
                 link_or_copy(path, new / table / path.name)
@@ -117,6 +117,17 @@ class Parts:
         write_json(new / "merged.json", merged)
         write_json(self.root / "generation.json", int(new.name))
         return sum(len(bundle) - 1 for bundles in plans.values() for bundle in bundles)
+
+
+def _remove_generation(folder: Path) -> None:
+    """Its parts and records go. Any other file that the user has put there stays."""
+    tables = [folder / table for table in TABLES]
+    parts = (path for table in tables for path in table.glob("*.parquet"))
+    for path in (*parts, folder / "inventory.json", folder / "merged.json"):
+        path.unlink(missing_ok=True)
+    for emptied in (*tables, folder):
+        with suppress(OSError):
+            emptied.rmdir()
 
 
 def _sizes(paths: Iterable[Path]) -> dict[str, int]:

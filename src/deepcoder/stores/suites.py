@@ -39,6 +39,7 @@ class Suites:
         """All the problems of a repository share one copy of it."""
         if not (path := self._archive_path(project.archive_key)).exists():
             with replacing(path) as temporary:
+                temporary.touch(0o600)  # it may hold files that only their owner could read
                 temporary.write_bytes(project.archive)
         return project.described()
 
