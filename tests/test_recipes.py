@@ -56,6 +56,14 @@ def test_by_default_only_a_long_reply_is_spared_for_being_cut_off(preset, settin
     assert found == pytest.approx([1.5, 0 if spared else -0.5, -0.5, -0.5], abs=1e-5)
 
 
+@pytest.mark.parametrize(("limit", "stopping_is_better"), [(256, True), (16384, False)])
+def test_by_default_a_short_reply_that_passes_must_also_stop(limit, stopping_is_better):
+    chosen = load_config("starter", [f"sampling.max_tokens={limit}"])
+    group = [rollout(1), rollout(1, finish="length"), rollout(0)]
+    ((stopped, rambled, failed),) = episode_advantages([group], recipe_for(chosen), chosen.grpo)
+    assert (stopped > rambled, rambled > failed) == (stopping_is_better, True)
+
+
 @pytest.mark.parametrize("recipe", ["lite-ppo", "dr-grpo"])
 def test_the_stored_advantage_is_the_one_that_was_trained_on(grpo_job, monkeypatch, recipe):
     trained, plan = {}, RolloutTrainer._plan

@@ -13,7 +13,7 @@ def episode_advantages(
     groups: Sequence[Sequence[Trajectory]], recipe: Recipe, settings: GrpoConfig
 ) -> list[list[float]]:
     """Every episode must have a reward."""
-    estimated = _estimator(recipe, settings)([_rewards(group, settings) for group in groups])
+    estimated = _estimator(recipe, settings)([_rewards(group, recipe, settings) for group in groups])
     result = []
     for group, advantages in zip(groups, estimated, strict=True):
         spared = [recipe.filter_overlong and rollout.cut_off and not rollout.passed for rollout in group]
@@ -28,8 +28,13 @@ def _estimator(recipe: Recipe, settings: GrpoConfig) -> Estimator:
     return as_given if settings.noise_correction == "forward" else centred
 
 
-def _rewards(group: Sequence[Trajectory], settings: GrpoConfig) -> list[float]:
-    rewards = [rollout.reward or 0.0 for rollout in group]
+def _reward(rollout: Trajectory, recipe: Recipe) -> float:
+    forfeited = (1 - recipe.cut_off_credit) * (rollout.outcome or 0.0) if rollout.cut_off else 0.0
+    return (rollout.reward or 0.0) - forfeited
+
+
+def _rewards(group: Sequence[Trajectory], recipe: Recipe, settings: GrpoConfig) -> list[float]:
+    rewards = [_reward(rollout, recipe) for rollout in group]
     if settings.noise_correction is None:
         return rewards
     outcomes = [rollout.outcome or 0.0 for rollout in group]

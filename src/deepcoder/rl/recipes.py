@@ -17,6 +17,7 @@ class Recipe:
     estimator: Estimator = group_scaled
     loss: Loss = field(default_factory=Loss)
     filter_overlong: bool = False  # a failure that was cut off gets no advantage
+    cut_off_credit: float = 1.0  # the share of its outcome that a reply keeps if it was cut off
     dynamic_sampling: bool = False  # draw more problems until the batch is full of groups with signal
     value_head: bool = False  # the estimator's numbers are rewards, from which GAE makes an advantage for each token
 
@@ -37,7 +38,9 @@ RECIPES = {
 
 def _suiting(reply_limit: int) -> Recipe:
     """Long reasoning may only have run out of room. A short reply that reaches its limit is rambling."""
-    return replace(RECIPES["grpo+"], filter_overlong=reply_limit >= LONG_REPLY)
+    if reply_limit >= LONG_REPLY:
+        return RECIPES["grpo+"]
+    return replace(RECIPES["grpo+"], filter_overlong=False, cut_off_credit=0.5)
 
 
 def recipe_for(config: Config) -> Recipe:

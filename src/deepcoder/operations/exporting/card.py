@@ -70,7 +70,7 @@ def model_card(workspace: Workspace, model: TrainedModel, licence: Licence, dtyp
 def _hub_datasets(config: Config, used: Iterable[str]) -> list[str] | None:
     """Those of the run's sources that are on the Hub, and that are among the named ones."""
     names, datasets = {name.partition("/")[0] for name in used}, []
-    for source in config.prepare.sources:
+    for source in (*config.prepare.sources, *config.prepare.guard):
         path = re.split("[:@]", source.path)[0]
         if is_hub_name(path) and not file_format(path) and (source.name or Path(path).name) in names:
             datasets.append(path)
