@@ -1,60 +1,60 @@
-"""The commands of docs/walkthrough.md, as they are written there, on a tiny model and a made-up project."""
+"""The commands of docs/walkthrough.md, as they are written there, on a tiny model and made-up projects."""
 
 import re
 import shlex
 
 import shop
-from support import ROOT, cli, query
+from support import ROOT, cli, query, sets
+from tiny import write_rows
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 PAGE = (ROOT / "docs/walkthrough.md").read_text()
-SMALL = """
-[sampling]
-max_tokens = 64
-[sft]
-max_examples = 4
-[sweep]
-problems = 4
-[grpo]
-steps = 1
-prompts = 2
-[evaluate]
-max_tokens = 24
-max_problems = 2
-[prompt]
-max_tokens = 1024
-[prepare]
-validation_share = 0.25
-"""
+SMALL = [
+    "sampling.max_tokens=64", "prompt.max_tokens=1024", "prepare.validation_share=0.25", "sft.max_examples=4",
+    "sft.rehearsal_problems=1", "sweep.problems=4", "grpo.steps=1", "grpo.prompts=2", "evaluate.max_tokens=24",
+    "evaluate.max_problems=2", "sft.top_layers=1", "dpo.top_layers=1", "grpo.top_layers=1",
+]  # fmt: skip
+NAMES = {
+    "toolz": ["first", "countby", "third", "fourth", "fifth", "sixth", "seventh", "eighth"],
+    "semver": ["major", "minor"],
+    "boltons": ["head", "neck"],
+}
 
 
 def write_project(folder):
-    """It has the function that the page asks about."""
-    places = list(enumerate(["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth"]))
+    """toolz has the function that the page asks about."""
+    package = folder.name.partition("-")[0]
+    places = list(enumerate(NAMES[package]))
     functions = [f'def {name}(seq):\n    """The {name} item."""\n    return seq[{n}]\n' for n, name in places]
-    tests = [f"def test_{name}():\n    assert {name}(range(10)) == {n}\n" for n, name in places]
+    checks = [f"({name}(range(10, 20)), {name}('abcdefgh')) == {10 + n, 'abcdefgh'[n]}" for n, name in places]
+    tests = [f"def test_{n}():\n    assert {check}\n" for n, check in enumerate(checks)]
     files = {
-        "toolz/__init__.py": "",
-        "toolz/itertoolz.py": "\n\n".join(functions),
-        "tests/test_itertoolz.py": "\n\n".join(["from toolz.itertoolz import *\n", *tests]),
+        f"{package}/__init__.py": "",
+        f"{package}/recipes.py": "\n\n".join(functions),
+        "tests/test_recipes.py": "\n\n".join([f"from {package}.recipes import *\n", *tests]),
     }
     shop.write(folder, files)
 
 
 def test_the_walkthrough_ends_in_a_model_that_loads(model_folder, run_flow, tmp_path):
-    write_project(tmp_path / "toolz-1.2.0")
-    (config,) = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
-    (tmp_path / "toolz.toml").write_text(config.replace("ibm-granite/granite-4.0-350m", str(model_folder)) + SMALL)
+    general = [
+        {"problem": f"Print {word}.", "tests": [{"input": "", "output": word}], "split": split}
+        for word, split in [("one", "train"), ("two", "test")]
+    ]
+    write_rows(tmp_path / "mbpp.jsonl", general)
+    printed = {}
+    for line in re.findall(r"^\$ deepcoder (.*)", PAGE, re.MULTILINE):
+        command = shlex.split(line)
+        if command[0] == "mine":
+            write_project(tmp_path / command[1])
+        settings = sets(f"model={model_folder}", *SMALL) if command[0] in ("mine", "run") else []
+        printed[command[0]] = cli(*command, *settings, cwd=tmp_path).stdout
 
-    commands = [shlex.split(line) for line in re.findall(r"^\$ deepcoder (.*)", PAGE, re.MULTILINE)]
-    printed = {command[0]: cli(*command, cwd=tmp_path).stdout for command in commands}
-
-    assert list(printed) == ["mine", "check", "run", "compare", "sql", "ask", "export"]
-    assert "16 problems are in problems.jsonl" in printed["mine"]
-    assert "Nothing was found that would stop the run" in printed["check"]
-    assert query(tmp_path / "workspace", "SELECT run, state FROM runs") == [("toolz", "completed")]
-    assert "B (toolz/grpo)" in printed["compare"]
+    assert list(printed) == ["mine", "run", "compare", "sql", "ask", "export"]
+    assert "problems are in problems/boltons.jsonl: 2 to write" in printed["mine"]
+    assert query(tmp_path / "workspace", "SELECT run, state FROM runs") == [("repository", "completed")]
+    assert "B (repository/grpo)" in printed["compare"]
     assert re.search(r"^--- (passed|no_code|\w+_error|wrong_answer)", printed["ask"], re.MULTILINE)
-    assert AutoTokenizer.from_pretrained(tmp_path / "toolz-model").chat_template
-    assert str(AutoModelForCausalLM.from_pretrained(tmp_path / "toolz-model").dtype) == "torch.bfloat16"
-    assert "| problems |" in (tmp_path / "toolz-model/README.md").read_text()
+    assert AutoTokenizer.from_pretrained(tmp_path / "mender").chat_template
+    assert str(AutoModelForCausalLM.from_pretrained(tmp_path / "mender").dtype) == "torch.bfloat16"
+    assert "| toolz |" in (tmp_path / "mender/README.md").read_text()
