@@ -122,7 +122,8 @@ def _is_its_own(statement: ast.stmt, module: ast.Module) -> bool:
 
 def _rename_its_own(reply: ast.Module, module: ast.Module, function: str) -> None:
     """The reply's own constants and helpers give way to the module's names, so that each side keeps what it means."""
-    clashing = [each for each in reply.body if names_set_by([each]) & names_set_by(module.body) - {function}]
+    taken = names_set_by(module.body) - {function}
+    clashing = [each for each in reply.body if names_set_by([each]) & taken]
     own = [each for each in clashing if _is_its_own(each, module) and function not in words_in(each)]
     parameters = {node.arg for node in ast.walk(reply) if isinstance(node, ast.arg)}
     names = names_set_by(own) - parameters

@@ -64,8 +64,8 @@ def input_and_output(row: Columns, statement: str, solutions: list[str]) -> Draf
         count = len(json.loads(suites[0].cases[0].input))
         hint = f"Write a function named `{suites[0].names[0]}` that takes {count} argument{'s' * (count != 1)}."
     shown = [replace(s, public=s.cases[:public_count] or statements.printed_examples(s, statement)) for s in suites]
-    sure = [freedoms.certain(suite, row, statement) for suite in shown]
     hinted = [freedoms.if_hints_hold(suite, row, statement) for suite in shown]
+    sure = [freedoms.certain(suite, row, statement) for suite in hinted]
     doubt = "" if sure[0].checker else freedoms.doubt(sure[0], hinted[0])
     every_reading = (*sure, *hinted) if doubt else tuple(sure)
     return Draft(statement, every_reading, tuple(solutions), hint=hint, unjudgeable=unjudgeable, doubt=doubt)

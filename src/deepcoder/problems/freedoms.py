@@ -20,18 +20,16 @@ def of(suite: Suite) -> tuple[bool, bool, float]:
     return suite.ignore_case, suite.any_order, max(suite.tolerance, _USUAL_TOLERANCE)
 
 
-def certain(suite: Suite, row: Columns, statement: str) -> Suite:
-    """What is stated, and those hints that could not let a wrong answer pass."""
+def certain(hinted: Suite, row: Columns, statement: str) -> Suite:
+    """Of what `if_hints_hold` freed, what is stated, and those hints that could not let a wrong answer pass."""
 
     def is_stated(freedom: str) -> bool:
         return _has(row, freedom) or statements.has_the_stock_sentence(statement, freedom)
 
-    hinted = if_hints_hold(suite, row, statement)
-    says_only_yes_or_no = all(re.fullmatch(r"(?i)(?:yes|no|[\W\d])*+", case.output) for case in suite.cases)
     is_harmless = hinted.tolerance <= _USUAL_TOLERANCE
     return replace(
         hinted,
-        ignore_case=hinted.ignore_case and (is_stated("ignore_case") or says_only_yes_or_no),
+        ignore_case=hinted.ignore_case and (is_stated("ignore_case") or _says_only_yes_or_no(hinted)),
         any_order=hinted.any_order and is_stated("any_order"),
         tolerance=hinted.tolerance if is_harmless or is_stated("tolerance") else 0.0,
     )
@@ -56,6 +54,10 @@ def doubt(sure: Suite, hinted: Suite) -> str:
     columns = zip(("ignore_case", "any_order", "tolerance"), of(sure), of(hinted), strict=True)
     column = next((name for name, first, second in columns if first != second), None)
     return f"the statement may allow other answers than the tests do; say so in a `{column}` column" if column else ""
+
+
+def _says_only_yes_or_no(suite: Suite) -> bool:
+    return all(re.fullmatch(r"(?i)(?:yes|no|[\W\d])*+", case.output) for case in suite.cases)
 
 
 def _has(row: Columns, column: str) -> bool:
