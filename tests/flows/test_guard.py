@@ -40,7 +40,5 @@ def test_its_held_out_problems_are_scored_apart_and_the_others_are_rehearsed(run
     assert query(root, "SELECT DISTINCT problems FROM evaluations WHERE split = 'validation'") == [(16,)]
     used = "SELECT DISTINCT stage, split FROM trajectories WHERE problem_id LIKE 'general/%' ORDER BY ALL"
     assert query(root, used) == [("evaluate", "guard"), ("teacher", "rehearsal")]
-    ((finished,),) = query(root, "SELECT count(*) FROM trajectories WHERE stage = 'teacher' AND finish_reason = 'stop'")
-    assert finished
-    assert f"sft: {4 + finished} examples" in said
+    assert "sft: 12 examples" in said
     assert query(root, "SELECT decision FROM promotions") == [("promoted",)]

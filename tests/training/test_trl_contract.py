@@ -15,6 +15,7 @@ REVIEWED = {
     "trainer/grpo_trainer.py:_compute_loss": "ddd724079da0",
     "trainer/grpo_trainer.py:_get_per_token_logps_and_entropies": "002612b8edc6",
     "trainer/utils.py:add_fused_lm_head": "ef5bce8881c3",
+    "trainer/sft_trainer.py:compute_loss": "19b9a84fd517",
     "trainer/dpo_trainer.py:_prepare_dataset": "a7c8f6279844",
     "trainer/dpo_trainer.py:torch_call": "82db72155c78",
     "generation/vllm_generation.py:sync_weights": "9ce83a04fd3d",

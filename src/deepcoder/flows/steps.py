@@ -77,12 +77,12 @@ def _in_one_turn(config: Config) -> dict[str, object]:
 
 
 def _rehearsal(runner: Runner, problems: PreparedProblems) -> Artifact:
-    """On the guard's problems the base model is its own teacher. Other people's references would change its ways."""
+    """The base model's replies to the guard's problems. At temperature 1, the stored probabilities are its own."""
     config = runner.config
     sizes = {"teacher_problems": config.sft.rehearsal_problems, "teacher_samples": 1}
     changes = {
         "sft": config.sft.model_copy(update=sizes | {"max_tokens": scoring_sampling(config).max_tokens}),
-        "sampling": config.sampling.model_copy(update={"temperature": config.evaluate.temperature}),
+        "sampling": config.sampling.model_copy(update={"temperature": 1.0}),
     }
     changed, inputs = config.model_copy(update=_in_one_turn(config) | changes), ProblemsInput(prepare=problems)
     arguments = TeacherArguments(split="rehearsal")

@@ -40,14 +40,16 @@ def sft(job: SftJob) -> SftSummary:
     dropped = f", {too_long} dropped as longer than sft.max_tokens" if too_long else ""
     if not fitting:
         return SftSummary(note=f"no new examples to learn from{dropped}, so its input passes on")
-    check_targets(chat, [example.tokens for example in fitting], [example.reply for example in fitting])
+    taught = [example for example in fitting if not example.is_held]
+    check_targets(chat, [example.tokens for example in taught], [example.reply for example in taught])
 
     from deepcoder.sft.trainer import sft_trainer
     from deepcoder.training.session import Session
 
     has_families = any(example.family for example in fitting)
     ordered = with_relatives_together(fitting, job.config.seed) if has_families else fitting
-    trainer = sft_trainer(job, chat.tokenizer, [example.tokens for example in ordered], shuffle=not has_families)
+    held = {example.tokens for example in fitting if example.is_held}
+    trainer = sft_trainer(job, chat.tokenizer, [example.tokens for example in ordered], not has_families, held)
     session = Session(job, chat)
     note = session.train(trainer)
     if session.finished and trainer.accelerator.is_main_process:
@@ -69,4 +71,4 @@ def _depends_on(job: SftJob) -> Dependencies:
     return found
 
 
-SFT = Stage("sft", sft, _depends_on, version=3, trains=True)
+SFT = Stage("sft", sft, _depends_on, version=4, trains=True)

@@ -12,7 +12,7 @@ from deepcoder.job import Job
 from deepcoder.judge import Judge
 from deepcoder.judge.kinds import kind_of
 from deepcoder.records import Problem, Tokens, Turn, derive_seed
-from deepcoder.sft.teacher import passing_replies, with_its_reasoning
+from deepcoder.sft.teacher import passing_replies
 from deepcoder.stores.artifacts import Artifact
 from deepcoder.stores.query import stream
 from deepcoder.stores.trajectories import read_trajectories
@@ -24,6 +24,7 @@ class Example:
     reply: str
     new_problem: str = ""  # the problem whose reference this is, which later nights then leave out
     family: str = ""
+    is_held: bool = False  # a reply of the base model, whose probabilities are to stay as they are
 
 
 def with_relatives_together(chosen: Sequence[Example], seed: int) -> list[Example]:
@@ -55,16 +56,15 @@ def examples(job: Job, chat: Chat, known: set[str], experience: Sequence[str]) -
             if (taken := taken + 1) == settings.max_examples:
                 break
     if chosen and (rehearsal := job.inputs.get("rehearsal")):
-        chosen += _rehearsed(job, chat, rehearsal)
+        chosen += _rehearsed(job, rehearsal)
     return chosen, too_long
 
 
-def _rehearsed(job: Job, chat: Chat, rehearsal: Artifact) -> Iterator[Example]:
-    """Wrong replies count too. Those that pass are the short ones to easy problems, and alone they teach terseness."""
-    problems, dialogue = {problem.id: problem for problem in job.problems("rehearsal")}, Dialogue(chat)
-    for episode in read_trajectories(job.workspace, "artifact = ? AND finish_reason = 'stop'", rehearsal.id):
-        reply = with_its_reasoning(episode.completion)
-        yield Example(chat.encode((*dialogue.opening(problems[episode.problem_id]), Turn("assistant", reply))), reply)
+def _rehearsed(job: Job, rehearsal: Artifact) -> Iterator[Example]:
+    """Wrong and unfinished replies count too, as none of them is learned."""
+    for episode in read_trajectories(job.workspace, "artifact = ?", rehearsal.id, tokens=True):
+        if episode.tokens and episode.tokens.completion:
+            yield Example(episode.tokens, episode.completion, is_held=True)
 
 
 def _references(job: Job, chat: Chat, problems: dict[str, Problem]) -> Iterator[Example]:

@@ -53,11 +53,11 @@ def passing_replies(job: Job, teacher: Artifact) -> dict[str, list[str]]:
     """For each problem, the shortest distinct ones, with their reasoning."""
     replies = defaultdict(list)
     for row in stream(job.workspace, _SHORTEST_PASSES, [teacher.id, job.config.sft.per_problem]):
-        replies[row["problem_id"]].append(with_its_reasoning(row["completion"]))
+        replies[row["problem_id"]].append(_with_its_reasoning(row["completion"]))
     return replies
 
 
-def with_its_reasoning(reply: str) -> str:
+def _with_its_reasoning(reply: str) -> str:
     was_opened_by_the_prompt = "</think>" in reply and "<think>" not in reply
     return f"<think>\n{reply}" if was_opened_by_the_prompt else reply
 

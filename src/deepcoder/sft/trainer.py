@@ -1,13 +1,14 @@
 """TRL's SFTTrainer on token ids, with loss on the model's own tokens only."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from datasets import Dataset
-from trl import SFTConfig, SFTTrainer
+from trl import SFTConfig
 
 from deepcoder.job import Job
 from deepcoder.records import Tokens
+from deepcoder.sft.holding import HoldingTrainer, targets_of
 from deepcoder.training.arguments import offline_arguments
 from deepcoder.training.packing import IGNORED, pack_trainer
 from deepcoder.training.weights import build_trainer
@@ -18,16 +19,19 @@ def labelled(tokens: Tokens) -> dict[str, list[int]]:
     return {"input_ids": [*tokens.prompt, *tokens.completion], "labels": [IGNORED] * len(tokens.prompt) + labels}
 
 
-def sft_trainer(job: Job, tokenizer: Any, examples: Sequence[Tokens], shuffle: bool = True) -> Any:
-    settings = job.config.sft
+def sft_trainer(
+    job: Job, tokenizer: Any, examples: Sequence[Tokens], shuffle: bool = True, held: Collection[Tokens] = ()
+) -> Any:
+    """The examples in `held` are not learned: their tokens are to stay as likely as they were when they were drawn."""
     arguments = SFTConfig(
-        **offline_arguments(job, settings),
+        **offline_arguments(job, job.config.sft),
         train_sampling_strategy="random" if shuffle else "sequential",
         dataset_kwargs={"skip_prepare_dataset": True},
+        remove_unused_columns=False,
     )
-    dataset = Dataset.from_list(list(map(labelled, examples)))
+    dataset = Dataset.from_list([labelled(tokens) | targets_of(tokens, tokens in held) for tokens in examples])
     trainer = build_trainer(
-        SFTTrainer, job, settings, args=arguments, train_dataset=dataset, processing_class=tokenizer
+        HoldingTrainer, job, job.config.sft, args=arguments, train_dataset=dataset, processing_class=tokenizer
     )
     pack_trainer(trainer)
     return trainer
