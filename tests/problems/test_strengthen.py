@@ -69,6 +69,13 @@ def test_new_inputs_keep_what_the_given_ones_share():
         assert [part.isdigit() for part in date.split("-")] == [True, True]
 
 
+def test_a_rule_may_span_lines_and_one_list_stays_shorter_than_another():
+    given, statement = [(["+"], [1, 2]), (["*", "-"], [4, 2, 3])], "The numbers will not contain\n    duplicates."
+    found = Mutator(Validity(given, statement), statement, seed=0).new_inputs(given)
+    assert found
+    assert all(len(signs) + 1 == len(numbers) == len(set(numbers)) for signs, numbers in found)
+
+
 def test_dates_stay_dates():
     given = [("2020-03-14",), ("1999-12-01",)]
     found = Mutator(Validity(given, ""), "", seed=0).new_inputs(given)

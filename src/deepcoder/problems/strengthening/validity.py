@@ -82,6 +82,7 @@ _RELATIONS: list[Callable[[Any, Any], Any]] = [
     lambda first, second: isinstance(first, int | float) and first <= second,
     lambda first, second: isinstance(first, int | float) and first < second,
     lambda first, second: len(first) == len(second),
+    lambda first, second: isinstance(first, COLLECTIONS) and len(first) == len(second) - 1,
     lambda first, second: isinstance(second, COLLECTIONS) and first in second,
 ]
 
@@ -114,6 +115,7 @@ def _rules_for(seen: list[Any], statement: str, is_nested: bool) -> Iterator[Cal
 class Validity:
     def __init__(self, inputs: Sequence[Arguments], statement: str) -> None:
         self.seen, self.arity = values_by_place(inputs), len(inputs[0])
+        statement = " ".join(statement.split())  # a phrase may run over the end of a line
         self._rules = {place: list(_rules_for(seen, statement, len(place) > 1)) for place, seen in self.seen.items()}
         self._relations = []
         for first, second in permutations(range(self.arity), 2):
