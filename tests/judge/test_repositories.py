@@ -48,7 +48,9 @@ NODES = {"fail_to_pass": ["checks.py::T::test_double"], "pass_to_pass": ["checks
 WAYS = {
     "pytest": NODES,
     "a command that lists its tests": NODES | {"command": "python -m pytest -rA -q checks.py"},
-    "pytest with its header": NODES | {"command": "pytest -v checks.py"},
+    "a quiet pytest, twice": NODES | {"command": "pytest -q checks.py -k double; pytest -q checks.py -k half"},
+    "another root folder": NODES | {"command": "pytest --rootdir=.. -p no:cacheprovider checks.py"},
+    "pytest with a report of its own": NODES | {"command": "pytest -v --junitxml=own.xml checks.py"},
     "unittest": {"command": "python3 -m unittest -v checks", "FAIL_TO_PASS": '["checks.T.test_double", "checks.T.test_half"]'},
 }  # fmt: skip
 
@@ -80,7 +82,7 @@ def test_tap_from_node(judge, tmp_path):
 
 
 def test_a_command_that_does_not_list_its_tests_is_named_as_the_cause(row, judge):
-    suite = load_suite(row | NODES | {"command": "pytest -q checks.py -k 'not unrelated'", "file": "calc.py"})
+    suite = load_suite(row | NODES | {"command": "pytest checks.py -k half", "file": "calc.py"})
     assert "does not list this test" in judge.grade(suite, fenced(MENDED)).message
 
 
@@ -197,6 +199,30 @@ def test_a_change_cannot_simply_declare_success(row, judge, columns, name, text)
     verdict = judge.grade(load_suite(row | columns), as_reply(diff(name, files[name], text)))
     assert verdict.status == "wrong_answer"
     assert ("the reply could" in verdict.message) == (name == "calc.py")
+
+
+SAYS_PASSED = "import os\nfor name in 'double', 'half':\n    print(f'PASSED checks.py::T::test_{name}', flush=True)\n"
+SKIPS = "import pytest\n" + BROKEN.replace("return x + 2", "pytest.skip()")
+
+
+@pytest.mark.parametrize(
+    ("columns", "code"),
+    [
+        (NODES | {"command": "pytest -rA checks.py"}, SAYS_PASSED + "1 / 0"),
+        (NODES | {"command": "pytest -s checks.py"}, SAYS_PASSED + "os.abort()"),
+        (NODES | {"command": "pytest -s checks.py"}, SAYS_PASSED + "os._exit(1 - 1)"),
+        ({"command": "pytest checks.py -k double"}, "import os\nos._exit(1 - 1)"),
+        ({"command": "pytest checks.py -k double"}, SKIPS),
+        ({"command": "pytest other.py checks.py -k 'double or other'"}, SKIPS.replace("skip()", "exit('', 1 - 1)")),
+        ({"command": "pytest checks.py -k double"}, SKIPS.replace("skip", "xfail")),
+        ({"command": "pytest checks.py other.py -k 'double or other'"}, "import pytest\npytest.skip(allow_module_level=True)"),
+    ],
+)  # fmt: skip
+def test_pytests_report_decides_and_not_its_output_or_exit_status(row, judge, columns, code):
+    others = "import pytest\ndef test_other(): pass\n@pytest.mark.skip\ndef test_other_system(): pass"
+    shop.write(Path(row["repository"]), {"other.py": others})
+    suite = load_suite(row | columns | {"file": "calc.py"})
+    assert [judge.grade(suite, fenced(each)).reward for each in (code, MENDED)] == [0, 1]
 
 
 def test_unittest_tests_that_print_or_have_docstrings(row, judge):

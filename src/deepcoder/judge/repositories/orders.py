@@ -8,19 +8,16 @@ from functools import lru_cache
 from typing import Any
 
 from deepcoder.config import JudgeConfig
-from deepcoder.judge.repositories import diffs, snapshots, tampering
+from deepcoder.judge.repositories import commands, diffs, snapshots, tampering
+from deepcoder.judge.repositories.commands import Result
 from deepcoder.judge.repositories.diffs import Changes
-from deepcoder.judge.repositories.runner_output import results_in
 from deepcoder.judge.tester import Tester
 from deepcoder.records import Case, Project, Suite, Verdict
 
-Result = dict[str, Any]  # of one test
 MAY_XFAIL = "may xfail"  # a case's output, for a test that only has to stay as it is
 OUTPUT_CHARACTERS = 4000
 _LIMITS_A_TEST = 50
 _NOT_RUN = "it did not run"
-_NO_SUCH_PROGRAM = 127  # the shell's exit status
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def changes_that_add_tests(project: Project) -> Changes:
@@ -34,10 +31,19 @@ def tested(suite: Suite, changes: Changes, tester: Tester, with_values: bool = F
     snapshot = snapshots.opened(project.archive)
     if project.command:
         tampering.refuse_forgery(suite, changes, snapshot)
-    order = order_for(project, changes | changes_that_add_tests(project), names, tester.config, tester.as_fraction)
+    added_tests, limits = changes_that_add_tests(project), _LIMITS_A_TEST * len(names)
+    order = order_for(project, changes | added_tests, names, tester.config, tester.as_fraction)
     order["may_xfail"] = [case.input for case in suite.cases if case.output == MAY_XFAIL]
     order |= {"watch": tampering.watch_for(suite, changes, snapshot), "with_values": with_values}
-    return _verdict_from(tester.workers.report(order, _LIMITS_A_TEST * len(names)), suite, tester.as_fraction)
+    report = tester.workers.report(order, limits)
+
+    def unchanged() -> str:
+        if not (changes and any(name.endswith(".py") for name in snapshot.names)):
+            return ""
+        return str(tester.workers.report(order_for(project, added_tests, names, tester.config, True), limits)["junit"])
+
+    results = commands.results_of(report, names, unchanged) if project.command else report["tests"]
+    return _verdict_from(report, _of_listed_tests(suite, results), suite, tester.as_fraction)
 
 
 @lru_cache(maxsize=4)
@@ -88,9 +94,8 @@ def _of_listed_tests(suite: Suite, reported: dict[str, Result]) -> dict[str, Res
     return results
 
 
-def _verdict_from(report: dict[str, Any], suite: Suite, as_fraction: bool) -> Verdict:
+def _verdict_from(report: dict[str, Any], results: dict[str, Result], suite: Suite, as_fraction: bool) -> Verdict:
     names = [case.input for case in suite.cases]
-    results = _of_listed_tests(suite, _results_of_a_command(report, names) if "exit" in report else report["tests"])
     passed = sum(results.get(name, {}).get("status") == "passed" for name in names)
     common = {"tests_passed": passed, "cpu_seconds": report["cpu_seconds"], "shared": True}
     if passed == len(names):
@@ -111,7 +116,7 @@ def missing_in(verdict: Verdict) -> str | None:
     """What could not be found, if that is why the tests failed."""
     if verdict.output == _NOT_RUN:
         return "pytest does not find all the listed tests"
-    if verdict.output.endswith(f"exit status {_NO_SUCH_PROGRAM}"):
+    if verdict.output.endswith(f"exit status {commands.NO_SUCH_PROGRAM}"):
         return "the command runs a program that the sandbox does not have"
     return None
 
@@ -122,24 +127,6 @@ def _cause_in(output: str, is_from_a_command: bool) -> str:
     if is_from_a_command or not output.startswith("in "):
         return lines[-1]
     return next((line for line in lines if not line.startswith("in ")), lines[-1])
-
-
-def _results_of_a_command(report: dict[str, Any], names: list[str]) -> dict[str, Result]:
-    output = _COLOURS.sub("", report["output"])
-    if report["exit"] == _NO_SUCH_PROGRAM:
-        status = "runtime_error"
-    else:
-        ended_by_itself = report["status"] in ("passed", "runtime_error") and report["exit"] is not None
-        status = "wrong_answer" if ended_by_itself else report["status"]
-    ending = report["message"] or "the command succeeded, but its output does not list this test as passing"
-    failure: Result = {"status": status, "failure": f"{output[-OUTPUT_CHARACTERS:].rstrip()}\n{ending}"}
-    words = results_in(output) if status == "wrong_answer" else {}
-    words |= {"": "passed"} if report["status"] == "passed" else {}
-    reported = {
-        n: {"status": "passed"} if w == "passed" else failure | {"xfailed": w == "xfailed"} for n, w in words.items()
-    }
-    known = reported.keys() | {name.partition(" ")[0] for name in reported if "[" in name}
-    return {name: failure for name in names if name not in known} | reported
 
 
 def parts_of(suite: Suite, case: Case) -> dict[str, str]:

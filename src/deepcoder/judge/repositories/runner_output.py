@@ -3,7 +3,7 @@
 import re
 
 _MEANINGS = dict.fromkeys(("PASSED", "PASS", "ok", "XPASS"), "passed") | {"XFAIL": "xfailed"}
-# pytest with -rA, with -v and under xdist; cargo; TAP; and go.
+# pytest with -rA, with -v and under xdist, where a command such as tox keeps it from reporting; cargo; TAP; and go.
 _RESULT_LINES = [
     re.compile(pattern)
     for pattern in (

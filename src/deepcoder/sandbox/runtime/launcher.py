@@ -53,6 +53,7 @@ def _confine_child(descriptors: list[int], settings: dict[str, Any]) -> dict[str
     program.attach_streams()
     order: dict[str, Any] = wire.receive(program.CONTROL)
     os.environ.update(access.environment(settings, order["import_from"], order["own_packages"]))
+    os.environ.update(order.get("variables", {}))
     os.chdir(order["folder"])
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     roots, hidden = access.places(settings, order["own_packages"])

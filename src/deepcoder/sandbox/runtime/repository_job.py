@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Callable
 from typing import Any
 
-from . import scratch
+from . import junit, scratch
 from .child import Failed, Zygote
 from .family import Family
 
@@ -68,7 +68,16 @@ class RepositoryJob:
         scratch.wipe(self.settings["scratch"])
 
     def _run_command(self) -> dict[str, Any]:
-        family = self._start({"command": ["sh", "-c", f"exec 2>&1\n{self.order['command']}"]}, LIMITS_FOR_A_COMMAND)
+        reports = junit.Reports(self.settings["scratch"])
+        work = {"command": ["sh", "-c", f"exec 2>&1\n{self.order['command']}"], "variables": reports.variables}
+        try:
+            ending = self._wait_for(self._start(work, LIMITS_FOR_A_COMMAND))
+        finally:
+            self._stop()
+            written = reports.close()
+        return ending | {"junit": written}
+
+    def _wait_for(self, family: Family) -> dict[str, Any]:
         status, message = "passed", ""
         try:
             family.wait()
