@@ -45,10 +45,10 @@ def prepare(
     from deepcoder.problems.stage import PrepareSummary
     from deepcoder.stores.problems import read_problems
 
-    if not (sources or config or any("sources" in each for each in overrides or ())):
-        raise DeepcoderError("name the sources, or a --config that has them")
     changes = overridden(overrides, {"prepare.train_size": train_size, "prepare.test_size": test_size})
     settings = load_config(config, changes)
+    if not (sources or config or "sources" in settings.prepare.model_fields_set):
+        raise DeepcoderError("name the sources, or a --config that has them")
     # A source that the config describes keeps its column mapping and name.
     described = {source.path: source for source in settings.prepare.sources}
     chosen = [described.get(path) or SourceConfig(path=path) for path in sources or ()] or settings.prepare.sources

@@ -10,6 +10,7 @@ from deepcoder.job import Job
 from deepcoder.report.summary import duration
 from deepcoder.stores import artifacts
 from deepcoder.stores.artifacts import MANIFEST, WORK, Artifact
+from deepcoder.stores.files import read_json, write_json
 from deepcoder.tasks.child import call_stage
 from deepcoder.tasks.fingerprints import identity, reason
 from deepcoder.tasks.processes import run_in_children
@@ -38,12 +39,13 @@ def execute(job: Job, log: Path, before: Artifact | None = None, cutoff: float |
         why = f" ({reason(before.identity, known)})" if before and before.identity != known else ""
         progress.say(f"{label}: {'resuming' if job.work.exists() else 'running'}{why}")
     job.work.mkdir(parents=True, exist_ok=True)
+    earlier_seconds = _start_the_clock(job.work)
     for path in job.out.iterdir():  # what an interrupted attempt left, apart from its checkpoints
         if path.name != WORK:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     began = time.monotonic()
     summary = run_in_children(job, log, cutoff) if STAGES[job.stage].in_child or job.implementation else call_stage(job)
-    seconds = time.monotonic() - began
+    seconds = earlier_seconds + time.monotonic() - began
     if summary.get("note"):
         progress.say(f"{label}: {summary['note']} ({duration(seconds)})")
     made = Artifact(
@@ -51,3 +53,12 @@ def execute(job: Job, log: Path, before: Artifact | None = None, cutoff: float |
     )
     # A partial result is good enough for tonight, but is left unfinished so that nothing reuses it.
     return made if summary.get("partial") else artifacts.seal(workspace, made)
+
+
+def _start_the_clock(work: Path) -> float:
+    """Returns how long interrupted attempts worked. The last file that one wrote says when it ended."""
+    clock, seconds = work / "clock.json", 0.0
+    if before := read_json(clock):
+        seconds = before["seconds"] + max(path.lstat().st_mtime for path in work.iterdir()) - clock.stat().st_mtime
+    write_json(clock, {"seconds": seconds})
+    return seconds

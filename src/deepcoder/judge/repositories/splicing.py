@@ -5,6 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 from copy import copy
+from functools import lru_cache
 
 from deepcoder.judge.replies.python import names_set_by, parse
 from deepcoder.records import Status
@@ -176,9 +177,15 @@ def _is_a_preface(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Expr) or getattr(statement, "module", None) == "__future__"
 
 
+@lru_cache(maxsize=8)
+def _module(source: str) -> ast.Module:
+    """Many replies go into one module. Its tree is only read."""
+    return ast.parse(normalized(source))
+
+
 def spliced(source: str, name: str, program: str) -> str:
     """The module with the reply's version of the function. Its docstring and decorators stay as they were."""
-    lines, module = normalized(source).split("\n"), ast.parse(normalized(source))
+    lines, module = normalized(source).split("\n"), _module(source)
     members = dict(functions_in(module.body))
     original, reply = members[name], _parsed(program)
     _rename_its_own(reply, module, original.name)
