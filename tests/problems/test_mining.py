@@ -245,6 +245,12 @@ def test_a_project_that_looks_up_its_own_version(tmp_path):
     assert mine(str(folder), tmp_path / "out.jsonl", load_config(None, []), 1).rows
 
 
+def test_testpaths_may_name_a_readme_for_its_doctests(tmp_path):
+    settings = '[tool.pytest.ini_options]\naddopts = "--doctest-glob=*.md"\ntestpaths = ["README.md", "tests"]\n'
+    folder = shop.write(tmp_path / "shop", shop.FILES | {"pyproject.toml": settings, "README.md": ">>> 1\n1\n"})
+    assert mine(str(folder), tmp_path / "out.jsonl", load_config(None, []), 1).rows
+
+
 def test_the_message_is_the_error_and_not_the_end_of_its_diff(mined, judge):
     reply = fenced("def total(self):\n    raise ValueError('the cause\\n+ a diff')")
     assert judge.grade(load_suite(mined[2]["Basket.total/write"]), reply).message.endswith("ValueError: the cause")

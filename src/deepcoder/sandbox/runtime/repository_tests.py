@@ -69,6 +69,8 @@ class Reporter:
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.addinivalue_line("python_files", "test*.py")  # what unittest looks for
+        # `testpaths` may name a README, which pytest refuses without the option for doctests that was in `addopts`.
+        config.args[:] = [path for path in config.args if os.path.isdir(path) or ".py" in path] or ["."]
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
