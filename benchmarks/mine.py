@@ -1,10 +1,13 @@
-"""Mines each project, and grades every reference and a body of `return None`.
+"""Problems a minute from `mine`, against the same command in an earlier commit of this repository.
 
-Get the projects with `pip download --no-deps --no-binary :all: toolz more-itertools boltons`, and unpack them.
+    pip download --no-deps --no-binary :all: more-itertools==9.1.0 && tar xf more-itertools-9.1.0.tar.gz
+    python benchmarks/mine.py more-itertools-9.1.0
+
+Each side stops after the same number of problems, and its time includes the first run of all the tests.
 """
 
 import argparse
-import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -12,34 +15,30 @@ from pathlib import Path
 
 from measuring import DEEPCODER, report, timed
 
-from deepcoder.judge.replies.blocks import fenced
+ROOT = Path(__file__).parent.parent
 
 
-def share_passing(rows: list[dict], folder: Path) -> float:
-    file = folder / "replies.jsonl"
-    file.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    graded = subprocess.run([DEEPCODER, "grade", file], capture_output=True, check=True).stdout.splitlines()
-    return sum(json.loads(line)["status"] == "passed" for line in graded) / len(rows)
+def problems_a_minute(code: Path, project: Path, count: int, out: Path) -> float:
+    command = [DEEPCODER, "mine", project, "--out", out, "--max-problems", str(count)]
+    variables = os.environ | {"PYTHONPATH": str(code / "src")}
+    seconds, _ = timed(lambda: subprocess.run(command, env=variables, stdout=sys.stderr, check=True))
+    return 60 * len(out.read_text().splitlines()) / seconds
 
 
-def measure(project: Path, folder: Path) -> None:
-    out = folder / f"{project.name}.jsonl"
-    seconds, _ = timed(
-        lambda: subprocess.run([DEEPCODER, "mine", project, "--out", out], stdout=sys.stderr, check=True)
-    )
-    rows = [json.loads(line) for line in out.read_text().splitlines()]
-    references = [row | {"completion": fenced(row["solution"])} for row in rows]
-    grading, passing = timed(lambda: share_passing(references, folder))
-    empty = share_passing([row | {"completion": fenced("return None")} for row in rows], folder)
-    figures = {"references_pass": passing, "return_none_fails": 1 - empty, "seconds_a_reply": grading / len(rows)}
-    report(project=project.name, problems=len(rows), seconds=seconds, **figures)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("project", type=Path)
+    parser.add_argument("--against", default="2959f73", help="a commit")
+    parser.add_argument("--problems", type=int, default=150)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        archive = subprocess.check_output(["git", "archive", options.against, "src"], cwd=ROOT)
+        subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
+        before = problems_a_minute(folder, options.project, options.problems, folder / "before.jsonl")
+        now = problems_a_minute(ROOT, options.project, options.problems, folder / "now.jsonl")
+    report(before=before, now=now, ratio=now / before)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("projects", nargs="+", type=Path)
-    parser.add_argument("--keep", type=Path, help="a folder for the mined problems")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        for each in options.projects:
-            measure(each, options.keep or Path(temporary))
+    main()
