@@ -13,6 +13,7 @@ from deepcoder.errors import DeepcoderError
 from deepcoder.judge.replies.blocks import fenced
 from deepcoder.judge.repositories import snapshots
 from deepcoder.operations.making.mining import mine
+from deepcoder.presets import load_config
 from deepcoder.problems import load_suite
 from deepcoder.problems.mining.functions import candidates_in
 from deepcoder.problems.mining.miner import Miner
@@ -39,15 +40,37 @@ def test_a_commit_becomes_a_problem_and_the_others_are_counted(tmp_path, judge):
     commit(repository, "Begin", {"lib/calc.py": code.format("*"), "lib/test_calc.py": "import long_gone"})
     commit(repository, "Divide", {"lib/calc.py": code.format("//")})
     commit(repository, "Test it", {"lib/test_calc.py": tests})
-    commit(repository, "Keep the fraction", {"lib/calc.py": code.format("/"), "lib/test_calc.py": tests + halves})
+    signed = "Keep the fraction\n\nSigned-off-by: Someone <someone@example.com>"
+    commit(repository, signed, {"lib/calc.py": code.format("/"), "lib/test_calc.py": tests + halves})
     printed = cli("mine", repository / "lib", "--out", tmp_path / "p.jsonl", "--history", 9, "--bugs", 0).stdout
     (fix,) = rows_in(tmp_path / "p.jsonl")
     assert (fix["distribution"], fix["fail_to_pass"]) == ("fix", ["test_calc.py::test_halves"])
     assert fix["pass_to_pass"] == ["test_calc.py::test_whole"]
     assert all(part in fix["problem"] for part in ("Keep the fraction", "sum(xs) // len(xs)", "1 == 1.5"))
+    assert "example.com" not in fix["problem"]
     assert [judge.grade(load_suite(fix), fenced(fix[column])).reward for column in ("solution", "damaged")] == [1, 0]
     assert "1 commit with no change inside an existing function" in printed
     assert "1 commit whose tests do not run in today's environment" in printed
+
+
+def test_mining_commits_goes_on_after_it_was_stopped(tmp_path, monkeypatch):
+    repository, tried, fix = tmp_path / "repo", [], Miner.fix
+    for n in (1, 2, 3):
+        tests = f"from calc import times\ndef test_it():\n    assert [times(2), times(5)] == [2 * {n}, 5 * {n}]\n"
+        commit(repository, f"Times {n}", {"calc.py": f"def times(x):\n    return x * {n}\n", "test_calc.py": tests})
+
+    def watched(miner, function, before, commit, message):
+        tried.append(message)
+        if tried == ["Times 3", "Times 2"]:
+            raise KeyboardInterrupt
+        return fix(miner, function, before, commit, message)
+
+    monkeypatch.setattr(Miner, "fix", watched)
+    arguments = str(repository), Output(tmp_path / "p.jsonl", "mine"), load_config(None, ["judge.workers=1"]), None, 0
+    with pytest.raises(KeyboardInterrupt):
+        mine(*arguments, history=5)
+    mine(*arguments, history=5)
+    assert (tried, len(rows_in(tmp_path / "p.jsonl"))) == (["Times 3", "Times 2", "Times 2"], 2)
 
 
 def test_history_needs_commits(tmp_path):

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from deepcoder import progress
 from deepcoder.config import Config
 from deepcoder.errors import DeepcoderError
 from deepcoder.judge import Judge
@@ -32,13 +33,15 @@ def mine(
             pass
     unfinished = out.path.with_name(f".{out.path.name}.mining")  # after a kill, the same command goes on from here
     with Judge(config.judge) as judge:
+        progress.advance("running the tests", 0, None)
         repository = Repository(judge, config, archive, {}, bugs, included)
+        progress.advance("running the tests", 1, 1)
         missed = _ignored_file_named_in(repository.surveyed.faults, folder, included)
         advice = f"git ignores {missed}, so it was left out; if they need it, give --include {missed}"
         check_survey(source, repository.surveyed, advice if missed else "")
         found = repository.mine(unfinished, most)
         found.rows = with_snapshot(found.rows, archive, out.path) if found.rows else []
-        for its_archive, rows in fixes_in(source, history, repository, included) if history else ():
+        for its_archive, rows in fixes_in(source, history, repository, included, unfinished) if history else ():
             found.rows += with_snapshot(rows, its_archive, out.path)
     if found.rows:
         with out.writing() as temporary:

@@ -1,52 +1,96 @@
 """Makes problems out of a repository's latest commits: one for each function whose change a test shows."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from deepcoder import progress
 from deepcoder.errors import BadRow
+from deepcoder.judge.ordering import in_order
 from deepcoder.judge.repositories import snapshots
 from deepcoder.problems.mining.checkout import cloned, git
 from deepcoder.problems.mining.functions import Candidate, candidates_in
-from deepcoder.problems.mining.miner import Row
-from deepcoder.problems.mining.repository import Repository
+from deepcoder.problems.mining.miner import Mined, Row
+from deepcoder.problems.mining.repository import VERSION, Repository
+from deepcoder.records import digest
+from deepcoder.stores.files import read_json, write_json
+
+
+@dataclass(frozen=True)
+class _Commit:
+    id: str
+    message: str
+    before: bytes = b""  # the archives; both are empty if either is too large
+    after: bytes = b""
 
 
 def fixes_in(
-    source: str, count: int, today: Repository, included: Collection[str]
+    source: str, count: int, today: Repository, included: Collection[str], memory: Path
 ) -> Iterator[tuple[bytes, list[Row]]]:
-    """The problems of each commit that gives any, with its archive. `today.found` counts the others."""
-    miner, skipped = today.miner, today.found.dropped
+    """The problems of each commit that gives any, with its archive. `today.found` counts the others.
+
+    What each commit gave is kept in the folder `memory`, from which the same call goes on after a kill.
+    """
+    miner = today.miner
+    settings = digest(
+        VERSION, miner.config.for_the_record(), miner.judge._version, today.splits.known, sorted(included)
+    )
+
+    def mine_or_recall(commit: _Commit) -> Mined:
+        record = memory / f"{digest(commit.id, settings)}.json"
+        if recalled := read_json(record):
+            return Mined(**recalled)
+        write_json(record, asdict(mined := _mine(commit, today, included)))
+        return mined
+
+    threads = ThreadPoolExecutor(miner.judge.workers, "mine")
     with cloned(source, commits=count + 1) as folder:
         folder.mkdir(parents=True, exist_ok=True)
-        commits = git(folder, "rev-list", "--no-merges", "--min-parents=1", f"--max-count={count}", "HEAD").split()
-        for number, commit in enumerate(commits):
-            progress.advance("mining commits", number, len(commits))
-            try:
-                before, archive = (_archive_at(folder, each, today, included) for each in (f"{commit}^", commit))
-            except BadRow:
-                skipped["commit", "too large to copy"].append(commit[:10])
-                continue
-            if not (changed := _changed_functions(before, archive)):
-                skipped["commit", "with no change inside an existing function"].append(commit[:10])
-                continue
-            then = Repository(miner.judge, miner.config, archive, today.splits.known, 0, included)
-            message = git(folder, "show", "--no-patch", "--format=%B", commit).strip()
-            for function in filter(lambda each: each.id in changed, then.functions):
-                then.found.add(function.name, then.miner.fix(function, changed[function.id], commit, message))
-            if then.found.rows:
-                yield archive, then.found.rows
-            elif not then.surveyed.covering:
-                skipped["commit", "whose tests do not run in today's environment"].append(commit[:10])
-            else:
-                reasons = (words for (noun, words), names in then.found.dropped.items() if _has(names, changed))
-                skipped["commit", f"for a function {next(reasons, 'that gives no problem')}"].append(commit[:10])
-        progress.advance("mining commits", 1, 1)
+        ids = git(folder, "rev-list", "--no-merges", "--min-parents=1", f"--max-count={count}", "HEAD").split()
+        commits = (_checked_out(folder, each, today, included) for each in ids)
+        submitted: Iterator[tuple[_Commit, Future[Mined], int]] = (
+            (each, threads.submit(mine_or_recall, each), len(each.before) + len(each.after)) for each in commits
+        )
+        try:
+            for done, (commit, mined) in enumerate(in_order(submitted, miner.judge.workers), 1):
+                progress.advance("mining commits", done, len(ids))
+                if mined.rows:
+                    yield commit.after, mined.rows
+                else:
+                    today.found.dropped["commit", mined.dropped[0]].append(commit.id[:10])
+        finally:
+            threads.shutdown(cancel_futures=True)
 
 
-def _has(names: list[str], changed: dict[str, Candidate]) -> bool:
-    return any(function.name in names for function in changed.values())
+def _mine(commit: _Commit, today: Repository, included: Collection[str]) -> Mined:
+    if not commit.after:
+        return Mined(dropped=["too large to copy"])
+    if not (changed := _changed_functions(commit.before, commit.after)):
+        return Mined(dropped=["with no change inside an existing function"])
+    then = Repository(today.miner.judge, today.miner.config, commit.after, today.splits.known, 0, included)
+    if not then.surveyed.covering:
+        return Mined(dropped=["whose tests do not run in today's environment"])
+    functions = (each for each in then.functions if each.id in changed)
+    fixes = [then.miner.fix(each, changed[each.id], commit.id, commit.message) for each in functions]
+    reason = next((words for fix in fixes for words in fix.dropped), "that gives no problem")
+    return Mined([row for fix in fixes for row in fix.rows], [f"for a function {reason}"])
+
+
+def _checked_out(folder: Path, commit: str, today: Repository, included: Collection[str]) -> _Commit:
+    try:
+        before, after = (_archive_at(folder, each, today, included) for each in (f"{commit}^", commit))
+    except BadRow:
+        return _Commit(commit, "")
+    return _Commit(commit, _message_of(folder, commit), before, after)
+
+
+def _message_of(folder: Path, commit: str) -> str:
+    """Without trailers such as `Signed-off-by`, whose names and addresses do not belong in a prompt."""
+    message = git(folder, "show", "--no-patch", "--format=%B", commit)
+    return re.sub(r"(?im)^[ \t]*(?:[\w-]+-by|cc|change-id):.*$", "", message).strip()
 
 
 def _archive_at(folder: Path, commit: str, today: Repository, included: Collection[str]) -> bytes:

@@ -20,7 +20,9 @@ def mined(job: Job, judge: Judge, file: SourceFile) -> SourceFile:
     root, source = job.workspace.root, file.config.path
     config = job.config.model_copy(update={"seed": 0})  # each night has a seed of its own, and the bugs must stay
     known = read_json(root / _FUNCTIONS, {})
+    progress.advance("running the tests", 0, None)
     repository = Repository(judge, config, file.archive, known.get(file.source, {}), USUAL_BUGS)
+    progress.advance("running the tests", 1, 1)
     check_survey(source, repository.surveyed)
     write_json(root / _FUNCTIONS, known | {file.source: repository.splits.known})
 

@@ -62,9 +62,7 @@ class Repository:
         every_function = candidates_in(self.snapshot, self.found.dropped)
         self.functions = [each for each in every_function if each.module.file not in included]
         self.splits = Splits(config.prepare.validation_share, earlier, self.functions)
-        progress.advance("running the tests", 0, None)
         self.surveyed = survey(judge, archive, self.functions)
-        progress.advance("running the tests", 1, 1)
         private = PrivateFiles(self.snapshot, included)
         self.miner = Miner(judge, config, archive, self.surveyed, self.splits, private, bugs)
 
