@@ -82,7 +82,8 @@ def test_tap_from_node(judge, tmp_path):
 
 
 def test_a_command_that_does_not_list_its_tests_is_named_as_the_cause(row, judge):
-    suite = load_suite(row | NODES | {"command": "pytest checks.py -k half", "file": "calc.py"})
+    quiet = {"command": "python3 -m unittest checks.T.test_double", "file": "calc.py"}
+    suite = load_suite(row | WAYS["unittest"] | quiet)
     assert "does not list this test" in judge.grade(suite, fenced(MENDED)).message
 
 
@@ -225,6 +226,11 @@ def test_pytests_report_decides_and_not_its_output_or_exit_status(row, judge, co
     assert [judge.grade(suite, fenced(each)).reward for each in (code, MENDED)] == [0, 1]
 
 
+def test_a_failing_command_names_its_first_failing_test(row, judge):
+    suite = load_suite(row | {"command": "pytest checks.py", "file": "calc.py"})
+    assert judge.grade(suite, fenced(MENDED)).message == "checks.T.test_unrelated fails: exit status 1"
+
+
 def test_unittest_tests_that_print_or_have_docstrings(row, judge):
     chatty = TESTS.replace("double(self):\n", "double(self):\n        'Doubles.'; print('ok', flush=True)\n")
     shop.write(Path(row["repository"]), {"checks.py": chatty})
@@ -232,10 +238,39 @@ def test_unittest_tests_that_print_or_have_docstrings(row, judge):
     assert [judge.grade(suite, fenced(code)).status for code in (MENDED, BROKEN)] == ["passed", "wrong_answer"]
 
 
-@pytest.mark.parametrize("columns", [{"command": "no-such-runner"}, {"fail_to_pass": ["checks.py::T::test_gone"]}])
+PYTEST = "python -m pytest checks.py"
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"command": "no-such-runner"},
+        {"fail_to_pass": ["checks.py::T::test_gone"]},
+        {"command": f"{PYTEST}::T::test_gone"},
+        {"command": f"{PYTEST} -k test_gone"},
+        {"command": PYTEST, "fail_to_pass": ["checks.py::T::test_double", "checks.py::T::test_gone"]},
+        {"command": PYTEST, "fail_to_pass": ["gone.py::T::test_double"]},
+    ],
+)
 def test_a_broken_problem_is_not_the_replys_fault(row, judge, columns):
     verdict = judge.grade(load_suite(row | columns | {"file": "calc.py"}), fenced(MENDED))
     assert (verdict.status, verdict.reward) == ("invalid", None)
+
+
+@pytest.mark.parametrize(
+    ("command", "test"),
+    [
+        (f"{PYTEST} -k double && python -m pytest later.py", "later.py::test_later"),
+        ("python -m pytest -x later.py", "later.py::test_later"),
+        ("python -m pytest unloadable.py::test_later", "unloadable.py::test_later"),
+    ],
+)
+def test_a_test_that_a_failure_keeps_from_running_is_not_taken_for_a_missing_one(row, judge, command, test):
+    check, later = "assert __import__('calc').double(3) == 6", "def test_later(): pass"
+    files = {"later.py": f"def test_first(): {check}\n{later}", "unloadable.py": f"{check}\n{later}"}
+    shop.write(Path(row["repository"]), files)
+    suite = load_suite(row | {"command": command, "fail_to_pass": [test], "file": "calc.py"})
+    assert [judge.grade(suite, fenced(code)).reward for code in (BROKEN + "\n# still", MENDED)] == [0, 1]
 
 
 LINES = st.lists(st.sampled_from(["a\n", "b\n", "\n", "  c\n", "- d\n"]), max_size=25).map("".join)

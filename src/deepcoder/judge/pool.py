@@ -19,7 +19,7 @@ from deepcoder.sandbox.interpreter import packages_key
 from deepcoder.sandbox.protocol import Sandbox
 from deepcoder.sandbox.workers import Workers
 
-VERSION = 5  # raise it when a change can alter a verdict
+VERSION = 6  # raise it when a change can alter a verdict
 REMEMBERED = 2048
 TOOLS = [language.tool for language in LANGUAGES.values()]
 Result = TypeVar("Result")

@@ -1,7 +1,8 @@
 """What a problem's own command showed of its tests: by pytest's report where there is one, or else by its output."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from pathlib import PurePosixPath
 from typing import Any
 
 from deepcoder.judge.repositories import junit
@@ -9,6 +10,7 @@ from deepcoder.judge.repositories.runner_output import results_in
 
 Result = dict[str, Any]  # of one test
 NO_SUCH_PROGRAM = 127  # the shell's exit status
+_NO_TEST_FOUND = (4, 5)  # pytest's exit statuses for an unknown name, and for an empty selection
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -23,6 +25,8 @@ def results_of(report: dict[str, Any], names: list[str], unchanged: Callable[[],
     if names == [""] and report["status"] == "passed":
         ending = _dodged(outcomes, junit.outcomes_in(unchanged()))
         words = {} if ending else {"": "passed"}
+    elif failed := [name for name, word in outcomes.items() if word == "failed"]:
+        ending = f"{failed[0]} fails: {ending}" if names == [""] else ending
     ending = ending or "the command succeeded, but does not list this test as passing"
     failure: Result = {"status": status, "failure": f"{output.rstrip()}\n{ending}"}
     results = {
@@ -31,6 +35,23 @@ def results_of(report: dict[str, Any], names: list[str], unchanged: Callable[[],
     }
     known = results.keys() | {name.partition(" ")[0] for name in results if "[" in name}
     return {name: failure for name in names if name not in known} | results
+
+
+def lacks_a_test(report: dict[str, Any], names: list[str], files: Collection[str]) -> bool:
+    """Whether pytest showed that a named test does not exist. A run that failed to import, or stopped early, cannot."""
+    outcomes = junit.outcomes_in(report["junit"])
+    if not report["junit"] or 'message="collection ' in report["junit"] or "stopping after" in report["output"]:
+        return False
+    if not outcomes:
+        return report["exit"] in _NO_TEST_FOUND
+    found = {name.partition("[")[0] for name in junit.as_listed(outcomes, names)}
+    absent = (name for name in names if junit.is_pytests(name) and name.partition("[")[0] not in found)
+    modules = {part for name in outcomes for part in name.partition("[")[0].split(".")}
+    # A file that exists and is not reported may belong to a later part of the command, which did not run.
+    return any(
+        PurePosixPath(file).stem in modules or not any(each.endswith(file) for each in files)
+        for file in {name.partition("::")[0] for name in absent}
+    )
 
 
 def _status_of_a_failure(report: dict[str, Any]) -> str:

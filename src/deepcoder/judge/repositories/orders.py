@@ -18,6 +18,7 @@ MAY_XFAIL = "may xfail"  # a case's output, for a test that only has to stay as 
 OUTPUT_CHARACTERS = 4000
 _LIMITS_A_TEST = 50
 _NOT_RUN = "it did not run"
+_NO_SUCH_TEST = "pytest does not find every test that the problem names"
 
 
 def changes_that_add_tests(project: Project) -> Changes:
@@ -36,6 +37,8 @@ def tested(suite: Suite, changes: Changes, tester: Tester, with_values: bool = F
     order["may_xfail"] = [case.input for case in suite.cases if case.output == MAY_XFAIL]
     order |= {"watch": tampering.watch_for(suite, changes, snapshot), "with_values": with_values}
     report = tester.workers.report(order, limits)
+    if project.command and commands.lacks_a_test(report, names, snapshot.names | added_tests.keys()):
+        return Verdict("wrong_answer", 0.0, _NO_SUCH_TEST, 0, output=_NOT_RUN, shared=True)
 
     def unchanged() -> str:
         if not (changes and any(name.endswith(".py") for name in snapshot.names)):
@@ -115,7 +118,7 @@ def _verdict_from(report: dict[str, Any], results: dict[str, Result], suite: Sui
 def missing_in(verdict: Verdict) -> str | None:
     """What could not be found, if that is why the tests failed."""
     if verdict.output == _NOT_RUN:
-        return "pytest does not find all the listed tests"
+        return _NO_SUCH_TEST
     if verdict.output.endswith(f"exit status {commands.NO_SUCH_PROGRAM}"):
         return "the command runs a program that the sandbox does not have"
     return None
