@@ -48,7 +48,7 @@ def source_key(path: str) -> str:
 
 
 @contextmanager
-def blaming(theirs: Any, doing: str = "") -> Iterator[None]:
+def blaming(theirs: Any, doing: str = "", as_error: type[Exception] = DeepcoderError) -> Iterator[None]:
     """If the function or object is the user's, what it raises becomes one message that names their line."""
     try:
         yield
@@ -59,7 +59,7 @@ def blaming(theirs: Any, doing: str = "") -> Iterator[None]:
         if module.startswith("deepcoder."):
             raise
         name, place = getattr(theirs, "__name__", type(theirs).__name__), traceback.extract_tb(error.__traceback__)[-1]
-        raise DeepcoderError(
+        raise as_error(
             f"{module}:{name} raised {type(error).__name__}{doing} ({place.filename}, line {place.lineno}): "
             f"{first_line(error)}"
         ) from error

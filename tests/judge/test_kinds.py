@@ -46,9 +46,17 @@ def test_its_rows_are_prepared_and_audited(own_kind, project, tmp_path):
 
 def test_its_mistake_is_one_message_that_names_the_line(own_kind, tmp_path):
     file = tmp_path / "mykind.py"
-    file.write_text(file.read_text().replace("found.lstrip()", "found.strip_left()"))
+    file.write_text(file.read_text().replace("found.lower()", "found.lowered()"))
     said = cli("grade", "replies.jsonl", *own_kind, cwd=tmp_path, ok=False).stderr
     assert re.fullmatch(r"error: mykind:Query raised AttributeError \(.*mykind.py, line \d+\): .*\n", said)
+
+
+def test_a_row_that_it_cannot_read_does_not_stop_the_others(own_kind, tmp_path):
+    whole = ROW | {"completion": fenced(RIGHT)}
+    tiny.write_rows(tmp_path / "some.jsonl", [{name: whole[name] for name in whole.keys() - {"rows"}}, whole])
+    result = cli("grade", "some.jsonl", *own_kind, cwd=tmp_path, ok=False)
+    assert "mykind:Query raised KeyError" in result.stdout + result.stderr
+    assert json.loads(result.stdout.splitlines()[-1])["status"] == "passed"
 
 
 def test_a_kind_that_is_not_named_cannot_be_judged(judge):

@@ -105,7 +105,7 @@ def to_draft(row: Columns, label_column: str | None = None) -> Draft:
 def _read(row: Columns, statement: str, has_traces: bool) -> Draft:
     solutions = _solutions(row)
     for kind in OWN.values():
-        with plugins.blaming(kind):
+        with plugins.blaming(kind, as_error=BadRow):
             if suite := kind.read(row):
                 return Draft(statement, (suite,), tuple(solutions), hint=kind.hint)
     is_in_words = "rubric" in row or word_readers.answer_of(row) is not None
