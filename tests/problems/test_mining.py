@@ -366,3 +366,46 @@ def test_the_repositorys_code_runs_only_in_the_sandbox(tmp_path):
     files = shop.FILES | dict.fromkeys(("setup.py", "conftest.py", "src/shop/__init__.py"), escape)
     assert mine(str(shop.write(tmp_path / "shop", files)), tmp_path / "out.jsonl", Config(), 1).rows
     assert not (tmp_path / "escaped").exists()
+
+
+PICKY = {
+    "sizes.py": '''
+def half(size):
+    """Half of a size, which must not be negative."""
+    if size < 0:
+        raise ValueError("a size is never negative")
+    return {"half": size // 2}
+
+def third(size):
+    """A third of a size, which must not be negative."""
+    if size < 0:
+        raise ValueError("no test reads these words")
+    return size // 3
+''',
+    "test_sizes.py": """
+import pytest
+from sizes import half, third
+
+@pytest.mark.parametrize(("size", "part"), [(8, 4), (21, 10)])
+def test_half(size, part):
+    assert half(size) == {"half": part}
+
+def test_third():
+    assert [third(9), third(14)] == [3, 4]
+
+def test_negative():
+    with pytest.raises(ValueError, match="never negative"):
+        half(-1)
+    with pytest.raises(ValueError):
+        third(-1)
+""",
+}
+
+
+def test_prompts_show_a_message_that_tests_quote_and_a_failing_tests_parameters(tmp_path):
+    repository, out = shop.write(tmp_path / "sizes", PICKY), Output(tmp_path / "out.jsonl", "mine", force=True)
+    prompts = {row["id"]: row["problem"] for row in mine_into(str(repository), out, Config(), None, 8)[0].found.rows}
+    assert prompts["sizes.py::half/write"].endswith("It can raise:\nValueError('a size is never negative')")
+    assert "raise" not in prompts["sizes.py::third/write"]
+    assert any("in test_half[8-4]: assert half(size)" in prompt for prompt in prompts.values())
+    assert not any(prompt.endswith(":") for prompt in prompts.values())

@@ -1,5 +1,6 @@
 """Makes the problems of one function, and keeps those that its tests can judge."""
 
+import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -53,7 +54,7 @@ class Miner:
         if reason := self._why_unfit(candidate, suite):
             return Mined(dropped=[reason])
         prompts = self._prompts(candidate)
-        for row in (*self._to_write(prompts, mined), *self._to_mend(prompts, suite, mined)):
+        for row in (*self._to_write(prompts, suite, mined), *self._to_mend(prompts, suite, mined)):
             mined.rows.append(self._whole(row, candidate, suite))
         return mined
 
@@ -122,17 +123,26 @@ class Miner:
             return "with tests that a constant, or an argument handed back, passes"
         return None
 
-    def _to_write(self, prompts: Prompts, mined: Mined) -> Iterator[Row]:
+    def _to_write(self, prompts: Prompts, suite: Suite, mined: Mined) -> Iterator[Row]:
         candidate = prompts.candidate
         if not candidate.docstring:
             mined.dropped.append("with nothing to write, for want of a docstring")
         elif not prompts.fits_a_reply:
             mined.dropped.append("with nothing to write, as the body is longer than sampling.max_tokens")
-        elif not (prompt := prompts.to_write()):
+        elif not (prompt := prompts.to_write(self._errors_that_tests_quote(candidate, suite))):
             mined.dropped.append(f"with nothing to write, as {_TOO_LONG}")
         else:
             row = {"id": f"{candidate.id}/write", "distribution": "write", "problem": prompt}
             yield row | {"solution": candidate.code_as_written}
+
+    def _errors_that_tests_quote(self, candidate: Candidate, suite: Suite) -> list[str]:
+        """No reply could guess their words. They are needed if the tests fail once the messages are changed."""
+        tree, errors = ast.parse(candidate.code), []
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call) and node.exc.args:
+                errors.append(ast.unparse(node.exc))
+                node.exc.args[0] = ast.Constant("something went wrong")
+        return errors if errors and self._verdict(suite, ast.unparse(tree)).status != "passed" else []
 
     def _to_mend(self, prompts: Prompts, suite: Suite, mined: Mined) -> Iterator[Row]:
         candidate, made = prompts.candidate, 0

@@ -3,7 +3,7 @@
 import ast
 import re
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from deepcoder.judge.replies.blocks import fenced
@@ -16,7 +16,7 @@ _LONGEST_MESSAGE = 400
 _TOKEN = re.compile(r"[A-Za-z]{1,5}|\s{2,16}|[^ ]")
 _ASK_FOR_ALL = "Reply with the whole function. You may leave out its docstring."
 _ASK_FOR_AN_EDIT = "Reply with a diff of the lines to change."
-_SAYS_LITTLE = re.compile(r"[-+?] |Use -v")  # pytest's diff, and the parts of an expression that is shown whole
+_SAYS_LITTLE = re.compile(r"[-+?] |Use -v|.*:$")  # pytest's diff and headings, and parts of what is shown whole
 _DIFFERS_BETWEEN_RUNS = re.compile(r" at 0x[0-9a-f.]+|(?<=deepcoder-scratch-)\w+")
 
 
@@ -44,12 +44,13 @@ class Prompts:
     def fits_a_reply(self) -> bool:
         return tokens_in(self.candidate.code) <= self.reply_tokens
 
-    def to_write(self) -> str | None:
-        """None if the function alone is too long."""
+    def to_write(self, errors: Sequence[str] = ()) -> str | None:
+        """None if the function alone is too long. `errors` are those whose wording the tests check."""
         candidate = self.candidate
         task = f"{_ASK_FOR_ALL} Write the body of `{candidate.name}` in `{candidate.module.file}`."
         stubs = (with_body(candidate.node, docstring, [ELLIPSIS]) for docstring in self._docstrings())
-        return next(filter(None, (self._fitted(task, stub, "", summaries=True) for stub in stubs)), None)
+        after = "\n".join(["It can raise:", *errors]) if errors else ""
+        return next(filter(None, (self._fitted(task, stub, after, summaries=True) for stub in stubs)), None)
 
     def as_shown(self, code: str) -> str:
         """A version of the function, with the original's decorators and the start of its docstring."""

@@ -21,7 +21,7 @@ from deepcoder.problems.mining.survey import survey
 from deepcoder.records import digest
 from deepcoder.stores.files import read_json, write_json
 
-VERSION = 1  # raise it when a change alters the problems that a function gives
+VERSION = 2  # raise it when a change alters the problems that a function gives
 USUAL_BUGS = 6
 
 

@@ -107,10 +107,10 @@ class Reporter:
         tell("test", self.secret, failure, time.process_time() - began, covered, is_marked and self.has_xfailed)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         report = (yield).get_result()
         if report.failed and call.excinfo and not self.failure:
-            self.failure = self._described(call.excinfo.value)
+            self.failure = self._described(call.excinfo.value, item.name)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed:
@@ -120,7 +120,7 @@ class Reporter:
             self.has_run = True
         self.has_xfailed |= report.skipped and hasattr(report, "wasxfail")
 
-    def _described(self, error: BaseException) -> str:
+    def _described(self, error: BaseException, test: str) -> str:
         """The last lines of the repository that ran, and the error. Other functions are other problems' answers."""
         frames = [
             frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(self.folder)
@@ -128,6 +128,8 @@ class Reporter:
         if self.function:
             frames = frames[:1] + [frame for frame in frames[1:] if frame.name == self.function][-1:]
         lines = [f"in {frame.name}: {frame.line}" for frame in frames[:1] + frames[1:][1 - _FRAMES_SHOWN :]]
+        if lines and test.startswith(f"{frames[0].name}["):  # its parameters show the input
+            lines[0] = f"in {test[:80]}: {frames[0].line}"
         said = "".join(traceback.format_exception_only(error)).strip().replace(self.folder, "")
         return "\n".join([*lines, said[:1000]])
 
