@@ -14,24 +14,20 @@ SMALL = [
     "sft.rehearsal_problems=1", "sweep.problems=4", "grpo.steps=1", "grpo.prompts=2", "evaluate.max_tokens=24",
     "evaluate.max_problems=2", "sft.top_layers=1", "dpo.top_layers=1", "grpo.top_layers=1",
 ]  # fmt: skip
-NAMES = {
-    "toolz": ["first", "countby", "third", "fourth", "fifth", "sixth", "seventh", "eighth"],
-    "semver": ["major", "minor"],
-    "boltons": ["head", "neck"],
-}
+NAMES = {"funcy": ["first", "cut_prefix", "third", "fourth", "fifth", "sixth", "seventh", "eighth"]}
 
 
 def write_project(folder):
-    """toolz has the function that the page asks about."""
-    package = folder.name.partition("-")[0]
-    places = list(enumerate(NAMES[package]))
+    """funcy has the function that the page asks about."""
+    package = folder.name.rpartition("-")[0].replace("-", "_")
+    places = list(enumerate(NAMES.get(package, [f"head_of_{package}", f"neck_of_{package}"])))
     functions = [f'def {name}(seq):\n    """The {name} item."""\n    return seq[{n}]\n' for n, name in places]
     checks = [f"({name}(range(10, 20)), {name}('abcdefgh')) == {10 + n, 'abcdefgh'[n]}" for n, name in places]
     tests = [f"def test_{n}():\n    assert {check}\n" for n, check in enumerate(checks)]
     files = {
         f"{package}/__init__.py": "",
-        f"{package}/recipes.py": "\n\n".join(functions),
-        "tests/test_recipes.py": "\n\n".join([f"from {package}.recipes import *\n", *tests]),
+        f"{package}/strings.py": "\n\n".join(functions),
+        "tests/test_strings.py": "\n\n".join([f"from {package}.strings import *\n", *tests]),
     }
     shop.write(folder, files)
 
@@ -51,10 +47,10 @@ def test_the_walkthrough_ends_in_a_model_that_loads(model_folder, run_flow, tmp_
         printed[command[0]] = cli(*command, *settings, cwd=tmp_path).stdout
 
     assert list(printed) == ["mine", "run", "compare", "sql", "ask", "export"]
-    assert "problems are in problems/boltons.jsonl: 2 to write" in printed["mine"]
+    assert "problems are in problems/inflection.jsonl: 2 to write" in printed["mine"]
     assert query(tmp_path / "workspace", "SELECT run, state FROM runs") == [("repository", "completed")]
     assert "B (repository/grpo)" in printed["compare"]
     assert re.search(r"^--- (passed|no_code|\w+_error|wrong_answer)", printed["ask"], re.MULTILINE)
     assert AutoTokenizer.from_pretrained(tmp_path / "mender").chat_template
     assert str(AutoModelForCausalLM.from_pretrained(tmp_path / "mender").dtype) == "torch.bfloat16"
-    assert "| toolz |" in (tmp_path / "mender/README.md").read_text()
+    assert "| funcy |" in (tmp_path / "mender/README.md").read_text()
