@@ -25,8 +25,8 @@ def results_of(report: dict[str, Any], names: list[str], unchanged: Callable[[],
     if names == [""] and report["status"] == "passed":
         ending = _dodged(outcomes, junit.outcomes_in(unchanged()))
         words = {} if ending else {"": "passed"}
-    elif failed := [name for name, word in outcomes.items() if word == "failed"]:
-        ending = f"{failed[0]} fails: {ending}" if names == [""] else ending
+    elif names == [""] and (failed := [name for name, word in outcomes.items() if word == "failed"]):
+        ending = f"{failed[0]} fails: {ending}"
     ending = ending or "the command succeeded, but does not list this test as passing"
     failure: Result = {"status": status, "failure": f"{output.rstrip()}\n{ending}"}
     results = {
