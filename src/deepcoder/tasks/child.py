@@ -1,15 +1,17 @@
 """The process in which a stage runs: `python -m deepcoder.tasks.child JOB_FILE`."""
 
+import atexit
 import errno
 import json
 import os
 import pickle
 import sys
+import threading
 import time
 import traceback
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from deepcoder import progress, telemetry
 from deepcoder.errors import DeepcoderError, disk_full, first_line
@@ -53,12 +55,23 @@ def _attempt(path: Path) -> int:
         if not path.with_suffix(".error").exists():  # the first rank to fail knows the cause
             write_json(path.with_suffix(".error"), {"message": message, "known": known})
         return 1
-    if STAGES[job.stage].sharded:  # an orderly exit would wait for ever for vLLM's engine process
-        os._exit(0)
+    if not STAGES[job.stage].sharded:  # there it would wait for ever for vLLM's engine process
+        _finish_background_work()
     return 0
 
 
-def main(job_file: Path) -> None:
+def _finish_background_work() -> None:
+    """Does what Python does before it tears itself down. Trackers upload their last metrics here."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+
+
+def main(job_file: Path) -> NoReturn:
+    """Ends the process without Python's teardown.
+
+    A thread of torch.distributed that frees a tensor during the teardown aborts the process, though its work is done.
+    After a failure, requests in flight and stuck collectives would hold it up.
+    """
     telemetry.turn_off()
     status = 1
     try:
@@ -66,8 +79,7 @@ def main(job_file: Path) -> None:
     except OSError as error:  # not even the failure could be written down
         status = errno.ENOSPC if disk_full(error) else 1
     finally:
-        if status:  # requests in flight and stuck collectives must not hold up a failure
-            os._exit(status)
+        os._exit(status)
 
 
 if __name__ == "__main__":

@@ -79,8 +79,6 @@ def _run(job_file: str, log: str, folder: str, variables: dict[str, str]) -> Non
     os.environ.clear()
     os.environ.update(variables)
     child.main(Path(job_file))
-    atexit._run_exitfuncs()  # trackers upload their last metrics here
-    os._exit(0)
 
 
 def _serve() -> None:
