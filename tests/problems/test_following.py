@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import threading
 from collections import defaultdict
 
 import pytest
@@ -79,21 +80,44 @@ def test_history_needs_commits(tmp_path):
 
 
 def test_mining_goes_on_after_it_was_stopped(tmp_path, monkeypatch):
-    source, tried, mine_one = str(shop.write(tmp_path / "shop")), [], Miner.__call__
+    source, tried, finished, mine_one = str(shop.write(tmp_path / "shop")), [], [], Miner.__call__
 
     def watched(miner, function):
         tried.append(function.name)
         if tried.count("cheapest") == 1 and function.name == "cheapest":
             raise KeyboardInterrupt
-        return mine_one(miner, function)
+        mined = mine_one(miner, function)
+        finished.append(function.name)
+        return mined
 
     monkeypatch.setattr(Miner, "__call__", watched)
     with pytest.raises(KeyboardInterrupt):
         mine(source, Output(tmp_path / "p.jsonl", "mine"), Config(), None, 1)
     mine(source, Output(tmp_path / "p.jsonl", "mine"), Config(), None, 1)
-    assert sorted(tried) == sorted([*set(tried), "cheapest"])
+    assert sorted(finished) == sorted(set(tried))
     assert {row["function"] for row in rows_in(tmp_path / "p.jsonl")} >= {"cheapest", "with_tax"}
     assert not list(tmp_path.glob(".*mining"))
+
+
+def test_an_interrupt_does_not_wait_for_the_functions_being_mined(tmp_path, monkeypatch):
+    started, finished = threading.Event(), []
+
+    def slow(miner, function):
+        started.set()
+        for _ in range(60):
+            miner.judge.execute("import time; time.sleep(1)").result()
+        finished.append(function.name)
+
+    def interrupted(submitted, workers):
+        next(submitted)
+        started.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Miner, "__call__", slow)
+    monkeypatch.setattr("deepcoder.problems.mining.repository.in_order", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        mine(str(shop.write(tmp_path / "shop")), Output(tmp_path / "p.jsonl", "mine"), Config(), None, 1)
+    assert not finished
 
 
 def test_a_module_in_latin_1_under_the_settings_of_a_missing_plugin(tmp_path, judge):

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from deepcoder.judge.repositories import snapshots
 from deepcoder.problems.mining.checkout import cloned, git
 from deepcoder.problems.mining.functions import Candidate, candidates_in
 from deepcoder.problems.mining.miner import Mined, Row
-from deepcoder.problems.mining.repository import VERSION, Repository
+from deepcoder.problems.mining.repository import VERSION, Repository, mining_threads
 from deepcoder.records import digest
 from deepcoder.stores.files import read_json, write_json
 
@@ -46,23 +46,19 @@ def fixes_in(
         write_json(record, asdict(mined := _mine(commit, today, included)))
         return mined
 
-    threads = ThreadPoolExecutor(miner.judge.workers, "mine")
-    with cloned(source, commits=count + 1) as folder:
+    with cloned(source, commits=count + 1) as folder, mining_threads(miner.judge.workers) as threads:
         folder.mkdir(parents=True, exist_ok=True)
         ids = git(folder, "rev-list", "--no-merges", "--min-parents=1", f"--max-count={count}", "HEAD").split()
         commits = (_checked_out(folder, each, today, included) for each in ids)
         submitted: Iterator[tuple[_Commit, Future[Mined], int]] = (
             (each, threads.submit(mine_or_recall, each), len(each.before) + len(each.after)) for each in commits
         )
-        try:
-            for done, (commit, mined) in enumerate(in_order(submitted, miner.judge.workers), 1):
-                progress.advance("mining commits", done, len(ids))
-                if mined.rows:
-                    yield commit.after, mined.rows
-                else:
-                    today.found.dropped["commit", mined.dropped[0]].append(commit.id[:10])
-        finally:
-            threads.shutdown(cancel_futures=True)
+        for done, (commit, mined) in enumerate(in_order(submitted, miner.judge.workers), 1):
+            progress.advance("mining commits", done, len(ids))
+            if mined.rows:
+                yield commit.after, mined.rows
+            else:
+                today.found.dropped["commit", mined.dropped[0]].append(commit.id[:10])
 
 
 def _mine(commit: _Commit, today: Repository, included: Collection[str]) -> Mined:

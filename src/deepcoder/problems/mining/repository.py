@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
@@ -27,6 +28,17 @@ USUAL_BUGS = 6
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+@contextmanager
+def mining_threads(count: int) -> Iterator[ThreadPoolExecutor]:
+    """Ctrl-C does not wait for them, as a function can take minutes. They end when the judge is closed."""
+    threads, went_well = ThreadPoolExecutor(count, "mine"), False
+    try:
+        yield threads
+        went_well = True
+    finally:
+        threads.shutdown(wait=went_well, cancel_futures=True)
 
 
 @dataclass
@@ -78,8 +90,8 @@ class Repository:
             write_json(record, asdict(mined := miner(function)))
             return mined, True
 
-        threads, done = ThreadPoolExecutor(miner.judge.workers + 1, "mine"), 0
-        try:
+        done = 0
+        with mining_threads(miner.judge.workers + 1) as threads:
             submitted: Iterator[tuple[Candidate, Future[tuple[Mined, bool]], int]] = (
                 (each, threads.submit(mine_or_recall, each), 0) for each in shuffled
             )
@@ -89,8 +101,6 @@ class Repository:
                 if most is not None and len(found.rows) >= most:
                     break
                 progress.advance("mining", *((done, len(shuffled)) if most is None else (len(found.rows), most)))
-        finally:
-            threads.shutdown(cancel_futures=True)
         for function in shuffled[done:]:
             found.dropped["function", "not tried, as --max-problems was reached"].append(function.name)
         progress.advance("mining", 1, 1)
