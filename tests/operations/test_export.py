@@ -12,6 +12,7 @@ from support import query
 
 from deepcoder.operations.exporting import folder
 from deepcoder.report.summary import rate
+from deepcoder.stores.attempts import begin_again
 from deepcoder.stores.runs import load_run, save_run
 from deepcoder.stores.workspace import Workspace
 
@@ -112,6 +113,15 @@ def test_a_champion_keeps_its_prompt_and_scores_when_its_run_is_repeated(workspa
     card = (tmp_path / "new/README.md").read_text()
     assert "Later." not in card
     assert all(part in card for part in ("| test | 16 | ", "| toy | 80 | 32 | 16 |", "at temperature 1.0"))
+
+
+def test_a_stage_keeps_its_scores_while_its_run_is_being_repeated(workspace, tmp_path):
+    space = Workspace.open(workspace)
+    run = load_run(space, "tiny")
+    begin_again(space, run, load_run(space, "tiny"), still_true=("prepare", "sft"))
+    save_run(space, run)
+    command("export", tmp_path / "new", "--model", "tiny/sft", "--workspace", workspace)
+    assert "| validation | 32 | " in (tmp_path / "new/README.md").read_text()
 
 
 def test_a_pruned_model_is_named_as_such(workspace, tmp_path):

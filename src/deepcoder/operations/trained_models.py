@@ -9,7 +9,7 @@ from deepcoder.inference.models import is_unchanged
 from deepcoder.operations.recorded_settings import with_identity
 from deepcoder.presets import load_config
 from deepcoder.records import Checkpoint
-from deepcoder.stores import artifacts, champions
+from deepcoder.stores import artifacts, attempts, champions
 from deepcoder.stores.artifacts import Artifact
 from deepcoder.stores.runs import Run, all_runs
 from deepcoder.stores.workspace import Workspace
@@ -40,8 +40,8 @@ def find_model(workspace: Workspace, name: str) -> TrainedModel:
         named = [run for run in runs if run.name == run_name]
         if not named:
             raise DeepcoderError(f"there is no run named {run_name!r}; `deepcoder status` lists them")
-        run = named[0]
-        checkpoint = _after_stage(workspace, run, stage)
+        checkpoint = _after_stage(workspace, named[0], stage)
+        run = _attempt_that_scored(workspace, runs, named[0], checkpoint) if stage in TRAINERS else named[0]
     if not any((workspace.root / checkpoint.path).glob("*.safetensors")):
         raise DeepcoderError(f"the weights of {name} are gone from {checkpoint.path}; they were pruned or moved")
     if not is_unchanged(workspace, checkpoint):
@@ -52,6 +52,15 @@ def find_model(workspace: Workspace, name: str) -> TrainedModel:
         run = next((earlier for earlier in runs if earlier.name == scores[0].run), run)
     config = load_config(with_identity(run.config, scores[0].identity if scores else {}))
     return TrainedModel(checkpoint, workspace.root / checkpoint.path, run, config, scores)
+
+
+def _attempt_that_scored(workspace: Workspace, runs: list[Run], run: Run, checkpoint: Checkpoint) -> Run:
+    """While a run is being repeated, the scores of a model that it reuses are with an earlier attempt."""
+    earlier = [each for each in reversed(runs) if each.name.startswith(f"{run.name}@")]
+    for attempt in (run, *earlier):
+        if any(row["checkpoint"] == checkpoint.id for row in attempts.evaluations_named(workspace, attempt.name)):
+            return attempt
+    return run
 
 
 def _first_scores(workspace: Workspace, checkpoint: Checkpoint) -> list[Artifact]:
